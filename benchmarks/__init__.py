@@ -1,0 +1,1 @@
+"""Speed and memory of credibly beside its peers. `make bench` runs them."""

@@ -1,0 +1,53 @@
+"""Fast Bayesian inference that says how far to trust the answer."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from credibly.errors import CrediblyWarning, InputError
+from credibly.verdict import Verdict
+
+if TYPE_CHECKING:
+    from credibly.fitting.entry import fit
+    from credibly.fitting.posterior import Posterior, load
+    from credibly.methods.mcmc.nuts import NUTS
+    from credibly.modeling.density import from_density
+    from credibly.modeling.formula.model import from_formula
+    from credibly.modeling.likelihood import from_likelihood
+    from credibly.modeling.numpyro_model import from_numpyro
+
+__version__ = "0.1.0"
+__all__ = [
+    "NUTS",
+    "CrediblyWarning",
+    "InputError",
+    "Posterior",
+    "Verdict",
+    "fit",
+    "from_density",
+    "from_formula",
+    "from_likelihood",
+    "from_numpyro",
+    "load",
+]
+
+# Imported on first use, so that `import credibly` and `credibly --help` load no JAX.
+_HOMES = {
+    "NUTS": "methods.mcmc.nuts",
+    "Posterior": "fitting.posterior",
+    "fit": "fitting.entry",
+    "from_density": "modeling.density",
+    "from_formula": "modeling.formula.model",
+    "from_likelihood": "modeling.likelihood",
+    "from_numpyro": "modeling.numpyro_model",
+    "load": "fitting.posterior",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'credibly' has no attribute {name!r}")
+    return getattr(import_module(f"credibly.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,45 @@
+"""How much work a graph is, by count and never by the clock, so that choices are repeatable."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import Any
+
+from jax.extend import core
+
+from credibly.compiler.graph import Graph
+
+# Time per element, in additions.
+_WEIGHTS = dict.fromkeys(["exp", "expm1", "log", "log1p", "logistic", "tanh", "erf", "erfc"], 12)
+_WEIGHTS |= dict.fromkeys(["lgamma", "digamma", "pow"], 50)
+_WEIGHTS |= dict.fromkeys(["broadcast_in_dim", "reshape", "squeeze", "jit"], 0)
+_UNKNOWN_TRIP_COUNT = 20
+
+
+def _walk(primitive: Any, params: Any, shapes: Sequence[Any]) -> Iterator[tuple[str, float]]:
+    name = primitive.name
+    largest = max((prod(shape) for shape in shapes), default=1)
+    inner = list(core.jaxprs_in_params(params))
+    if name == "dot_general":
+        summed = prod(shapes[0][axis] for axis in params["dimension_numbers"][0][0])
+        largest = prod(shapes[-1]) * summed
+    elif name in ("dynamic_slice", "gather", "slice"):
+        largest = prod(shapes[-1])
+    yield name, largest * _WEIGHTS.get(name, 1)
+    repeats = params.get("length", _UNKNOWN_TRIP_COUNT if name == "while" else 1)
+    for equation in (equation for jaxpr in inner for equation in jaxpr.eqns):
+        shapes = [getattr(v.aval, "shape", ()) for v in (*equation.invars, *equation.outvars)]
+        for name, work in _walk(equation.primitive, equation.params, shapes):
+            yield name, work * repeats
+
+
+def operations(graph: Graph) -> dict[str, float]:
+    """Each primitive of the graph, loop bodies included, with its work in additions.
+
+    XLA's own cost analysis counts a loop's body once, and needs the program lowered first.
+    """
+    totals: dict[str, float] = {}
+    for node in graph.nodes:
+        shapes = [value.shape for value in (*node.inputs, *node.outputs)]
+        for name, work in _walk(node.primitive, node.params, shapes):
+            totals[name] = totals.get(name, 0.0) + work
+    return totals

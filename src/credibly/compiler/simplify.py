@@ -1,0 +1,129 @@
+"""Trace a function into a `Graph`, leaving out all that XLA need not see.
+
+Most of a small model's wall time is compilation, which grows with the number of operations, and
+most operations in a log density are bookkeeping: `x * 1`, `log(2 pi)`, masks that are all true.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from credibly.compiler.bounds import check_bounds
+from credibly.compiler.folding import fold
+from credibly.compiler.graph import Constant, Graph, Node, Value, Variable, structure_of
+
+_CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr"}
+_CALLS_WITH_DERIVATIVES = {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_NEUTRAL = {"add": 0, "add_any": 0, "mul": 1, "and": True, "or": False}
+_NEUTRAL_ON_THE_RIGHT = {"sub": 0, "div": 1}
+_RESHAPES = {"broadcast_in_dim", "reshape", "squeeze"}
+_IDLE_WITHOUT_CHANGE_OF_TYPE = {"broadcast_in_dim", "convert_element_type", "reduce_sum", "squeeze"}
+
+
+def trace(function: Callable[..., Any], *shapes: tuple[int, ...], final: bool = False) -> Graph:
+    """The graph of `function` on finite float64 arrays of the given shapes.
+
+    Its outputs are the leaves of the function's result. A `final` graph drops custom derivative
+    rules, so it must not be differentiated.
+    """
+    closed = jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(s, np.float64) for s in shapes))
+    inputs = [Variable(shape, np.dtype(np.float64)) for shape in shapes]
+    builder = _Builder(inputs, final)
+    outputs = builder.inline(closed, inputs)
+    return Graph(inputs, builder.nodes, outputs)
+
+
+def _constant(value: Any, aval: Any) -> Constant:
+    if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.extended):
+        return Constant(value)
+    return Constant(np.asarray(value, aval.dtype))
+
+
+def _made_by(value: Value, names: set[str]) -> Value | None:
+    """The operand of the node that made `value`, if that node is one of `names`."""
+    node = value.producer if isinstance(value, Variable) else None
+    if node and node.primitive.name in names and node.params.get("dimensions") is None:
+        return node.inputs[0]
+    return None
+
+
+def _is(value: Value, number: Any) -> bool:
+    return isinstance(value, Constant) and value.literal is not None and value.literal == number
+
+
+class _Builder:
+    def __init__(self, inputs: Sequence[Variable], final: bool) -> None:
+        self.nodes: list[Node] = []
+        self._final = final
+        self._seen: dict[Hashable, tuple[Variable, ...]] = {}
+        self._finite: set[Value] = set(inputs)
+
+    def inline(self, closed: core.ClosedJaxpr, inputs: Sequence[Value]) -> list[Value]:
+        jaxpr = closed.jaxpr
+        values: dict[Any, Value] = dict(zip(jaxpr.invars, inputs, strict=True))
+        for var, value in zip(jaxpr.constvars, closed.consts, strict=True):
+            values[var] = _constant(value, var.aval)
+
+        def read(atom: Any) -> Value:
+            if isinstance(atom, core.Literal):
+                return _constant(atom.val, atom.aval)
+            return values[atom]
+
+        for equation in jaxpr.eqns:
+            results = self._add(equation, [read(atom) for atom in equation.invars])
+            values.update(zip(equation.outvars, results, strict=True))
+        return [read(atom) for atom in jaxpr.outvars]
+
+    def _add(self, equation: core.JaxprEqn, operands: list[Value]) -> Sequence[Value]:
+        name, params = equation.primitive.name, equation.params
+        constant = all(isinstance(value, Constant) for value in operands)
+        calls = _CALLS | _CALLS_WITH_DERIVATIVES if self._final or constant else _CALLS
+        if name in calls:
+            return self.inline(params[calls[name]], operands)
+        check_bounds(equation, operands)
+        if len(equation.outvars) == 1:
+            aval = equation.outvars[0].aval
+            if constant and (folded := fold(name, params, operands, aval)) is not None:
+                return [Constant(folded)]
+            for value in self._equivalents(name, operands, aval):
+                if (value.shape, value.dtype) == (aval.shape, aval.dtype):
+                    return [value]
+        return self._append(equation, operands)
+
+    def _equivalents(self, name: str, operands: list[Value], aval: Any) -> list[Value]:
+        """Values that equal the result, provided that they have its shape and type."""
+        if name in _NEUTRAL and (name not in ("and", "or") or aval.dtype == bool):
+            pairs = zip(operands, reversed(operands), strict=True)
+            return [kept for kept, other in pairs if _is(other, _NEUTRAL[name])]
+        if name in _NEUTRAL_ON_THE_RIGHT:
+            return operands[:1] if _is(operands[1], _NEUTRAL_ON_THE_RIGHT[name]) else []
+        if name == "select_n" and isinstance(operands[0], Constant) and operands[0].array.size:
+            which = operands[0].compact
+            return [operands[1 + int(which.flat[0])]] if which.min() == which.max() else []
+        if name == "log":
+            return [inner] if (inner := _made_by(operands[0], {"exp"})) else []
+        if name in ("eq", "ne") and operands[0] in self._finite:
+            return self._comparison(name, *operands, shape=aval.shape)
+        return operands[:1] if name in _IDLE_WITHOUT_CHANGE_OF_TYPE else []
+
+    def _comparison(self, name: str, finite: Value, other: Value, *, shape: Any) -> list[Value]:
+        """Decides the tests for NaN and infinity that NumPyro makes of every real parameter."""
+        if other is finite or _is(other, np.inf) or _is(other, -np.inf):
+            return [Constant(np.broadcast_to((other is finite) == (name == "eq"), shape))]
+        return []
+
+    def _append(self, equation: core.JaxprEqn, operands: list[Value]) -> Sequence[Value]:
+        node = Node(equation.primitive, equation.params, tuple(operands), bool(equation.effects))
+        node.outputs = tuple(Variable(v.aval.shape, v.aval.dtype, node) for v in equation.outvars)
+        if not node.has_effects and not any(core.jaxprs_in_params(node.params)):
+            names = tuple(v.identity if isinstance(v, Constant) else v for v in operands)
+            key = (node.primitive, structure_of(node.params), names)
+            if (earlier := self._seen.setdefault(key, node.outputs)) is not node.outputs:
+                return earlier
+        if node.primitive.name in {"slice", *_RESHAPES} and operands[0] in self._finite:
+            self._finite.update(node.outputs)
+        self.nodes.append(node)
+        return node.outputs

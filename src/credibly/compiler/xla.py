@@ -1,0 +1,99 @@
+"""Compile with the XLA options that suit a program, and keep the most recent programs."""
+
+import re
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import Future
+from typing import Any
+
+import jax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+_KEPT_PROGRAMS = 32
+
+# The older emitters compile two to three times faster, and their code runs as fast.
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
+
+# Primitives that XLA turns into plain loops, with no call into its runtime.
+_SELF_CONTAINED = frozenset(
+    """abs acos acosh add add_any and argmax argmin asin asinh atan atan2 atanh bitcast_convert_type
+    broadcast_in_dim ceil clamp closed_call concatenate cond convert_element_type copy cos cosh
+    cumlogsumexp cummax cummin cumprod cumsum custom_jvp_call digamma div dot_general dynamic_slice
+    dynamic_update_slice eq erf erf_inv erfc exp exp2 expm1 floor gather ge gt integer_pow iota
+    is_finite jit le lgamma log log1p logistic lt max min mul ne neg not or pad pow reduce_and
+    reduce_max reduce_min reduce_or reduce_prod reduce_sum rem reshape rev round rsqrt scan scatter
+    scatter-add select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh slice
+    split sqrt square squeeze stack stop_gradient sub tan tanh tile transpose unstack while xor
+    """.split()  # noqa: SIM905
+)
+
+_programs: OrderedDict[Hashable, Future[Any]] = OrderedDict()
+_lock = threading.Lock()
+_unknown_options: set[str] = set()
+
+
+def fits_one_kernel(primitives: Iterable[str]) -> bool:
+    """Whether `as_one_kernel` can take a function that is made of these primitives."""
+    return jax.default_backend() == "cpu" and _SELF_CONTAINED.issuperset(primitives)
+
+
+def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Has XLA emit `function`, loops and all, as one piece of machine code.
+
+    XLA's CPU runtime otherwise dispatches each operation apart, which costs a small model several
+    times its arithmetic. XLA marks tiny loops in this way by itself.
+    """
+
+    def marked(*arguments: Any) -> Any:
+        first, *rest = jax.jit(function)(*arguments)
+        return set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false"), *rest
+
+    return marked
+
+
+def _compile(lowered: Any, level: int) -> Any:
+    if jax.default_backend() != "cpu":
+        return lowered.compile()
+    wanted = _CPU_OPTIONS | {"xla_backend_optimization_level": level}
+    while True:
+        options = {name: value for name, value in wanted.items() if name not in _unknown_options}
+        try:
+            return lowered.compile(options)
+        except jax.errors.JaxRuntimeError as error:
+            refused = options.keys() & set(re.findall(r"xla_\w+", str(error)))
+            if not refused:
+                raise
+            _unknown_options.update(refused)
+
+
+def compiled(key: Hashable, lower: Callable[[], Any], level: int) -> Future[Any]:
+    """The program known by `key`, or else `lower()` compiling in the background.
+
+    `level` is LLVM's: 0 compiles about twice as fast as 2 and runs several times slower.
+    """
+    key = (key, level, jax.config.jax_default_device)
+    with _lock:
+        if key in _programs:
+            _programs.move_to_end(key)
+            return _programs[key]
+    lowered, future = lower(), Future[Any]()
+    with _lock:
+        _programs[key] = future
+        while len(_programs) > _KEPT_PROGRAMS:
+            _programs.popitem(last=False)
+
+    def work() -> None:
+        try:
+            with jax.enable_x64():
+                future.set_result(_compile(lowered, level))
+        except Exception as error:
+            with _lock:
+                _programs.pop(key, None)
+            future.set_exception(error)
+
+    threading.Thread(target=work, name="credibly-compile").start()
+    return future

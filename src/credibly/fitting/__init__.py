@@ -1,0 +1,1 @@
+"""`fit` and `Posterior`: a thin facade over the layers below."""

@@ -1,0 +1,1 @@
+"""Inference methods, and their registry."""

@@ -1,0 +1,88 @@
+"""What the driver and a kernel say to each other.
+
+A kernel works in whitened coordinates, where the target is close to a standard normal. The metric
+is the change of coordinates that makes it so, and the kernel knows nothing of it.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+from jax import lax
+
+LogDensityAndGradient = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
+
+UNEVALUATED = -1e300
+"""The log density of a point that no kernel has seen. Every finite proposal beats it."""
+
+
+class Point(NamedTuple):
+    position: jax.Array
+    gradient: jax.Array
+    log_density: jax.Array
+
+
+class Transition(NamedTuple):
+    """What happened in one step of a kernel."""
+
+    acceptance_rate: jax.Array
+    n_steps: jax.Array
+    diverging: jax.Array
+    energy: jax.Array
+
+
+class Uniforms(NamedTuple):
+    """A stream of uniform numbers: SplitMix64 (Steele, Lea and Flood 2014), seeded by the host.
+
+    It is ten operations. JAX's own generator would double a small model's compile time.
+    """
+
+    counter: jax.Array
+
+    def next(self) -> tuple[jax.Array, "Uniforms"]:
+        bits = counter = lax.add(self.counter, np.uint64(0x9E3779B97F4A7C15))
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            bits = lax.mul(_fold(bits, shift), np.uint64(factor))
+        mantissa = lax.shift_right_logical(_fold(bits, 31), np.uint64(11))
+        return lax.convert_element_type(mantissa, np.float64) * 2.0**-53, Uniforms(counter)
+
+
+def _fold(bits: jax.Array, shift: int) -> jax.Array:
+    return lax.bitwise_xor(bits, lax.shift_right_logical(bits, np.uint64(shift)))
+
+
+class Kernel(Protocol):
+    """One transition that leaves the target invariant. Equal kernels share compiled programs.
+
+    With `step_size` 0 and `effort` 1, `step` must evaluate `point` once and, if its density and
+    gradient are finite, prefer it to `UNEVALUATED`. That is how a chain is initialised without a
+    second copy of the gradient to compile.
+    """
+
+    @property
+    def max_effort(self) -> int:
+        """The most gradient evaluations that one step may take."""
+
+    def step(
+        self,
+        target: LogDensityAndGradient,
+        point: Point,
+        *,
+        normals: jax.Array,
+        uniforms: Uniforms,
+        step_size: jax.Array,
+        effort: jax.Array,
+    ) -> tuple[Point, Transition, Uniforms]: ...
+
+
+def choose(condition: jax.Array, chosen: Any, otherwise: Any) -> Any:
+    return jax.tree.map(lambda a, b: lax.select(condition, a, b), chosen, otherwise)
+
+
+def read_row(array: jax.Array, row: Any) -> jax.Array:
+    return lax.dynamic_index_in_dim(array, row, keepdims=False, allow_negative_indices=False)
+
+
+def write_row(array: jax.Array, row: Any, value: jax.Array) -> jax.Array:
+    return lax.dynamic_update_index_in_dim(array, value, row, 0, allow_negative_indices=False)

@@ -1,0 +1,170 @@
+"""The one compiled program of a run: a loop of kernel steps.
+
+The number of steps, the metric and the step size are arguments, so that the search for a start,
+warm-up and sampling all share it.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from credibly.compiler import xla
+from credibly.compiler.graph import Graph
+from credibly.methods.mcmc.kernel import (
+    UNEVALUATED,
+    Kernel,
+    Point,
+    Transition,
+    Uniforms,
+    read_row,
+    write_row,
+)
+from credibly.methods.mcmc.metric import Dense, Floats, LowRank, Metric
+from credibly.methods.target import Target
+
+STATISTICS = ("lp", "step_size", *Transition._fields)
+"""What is recorded of each draw, under ArviZ's names."""
+
+_BUFFER_NUMBERS = 500_000
+_MOST_ROWS = 250
+_DECAY = 0.6  # of the step size's corrections, as in Robbins and Monro's conditions
+
+# Bounds on the work of one gradient, in additions; see `docs/sampler.md`.
+_MOST_WORK_UNOPTIMISED = 2_500
+_MOST_WORK_IN_ONE_KERNEL = 2_000_000
+
+
+class Tuning(NamedTuple):
+    """How a stretch of steps corrects its step size, and how much one step may cost."""
+
+    effort: int
+    gain: float = 0.0
+    target_accept: float = 0.0
+
+
+class Segment(NamedTuple):
+    """Consecutive draws of one chain, or those of several with a leading axis for the chain."""
+
+    positions: Floats
+    gradients: Floats
+    statistics: Floats
+
+    def statistic(self, name: str) -> Floats:
+        return self.statistics[..., STATISTICS.index(name)]
+
+
+def _loop(
+    kernel: Kernel,
+    gradient: Graph,
+    data: Any,
+    metric: Dense | LowRank,
+    origin: jax.Array,
+    normals: jax.Array,
+    counter: jax.Array,
+    settings: jax.Array,
+) -> tuple[jax.Array]:
+    """Row 0 of the result is the start, evaluated. Each later row is a draw."""
+    count, done, first_step_size, effort, gain, target_accept = settings
+    model = gradient.bind(data)
+
+    def target(whitened: jax.Array) -> tuple[jax.Array, jax.Array]:
+        log_density, gradient = model(origin + metric.colour(whitened))
+        return log_density, metric.whiten_gradient(gradient)
+
+    def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        row, point, step_size, uniforms, rows = state
+        moving = lax.convert_element_type(row > 0, np.float64)
+        point, transition, uniforms = kernel.step(
+            target,
+            point,
+            normals=read_row(normals, row),
+            uniforms=uniforms,
+            step_size=moving * step_size,
+            effort=lax.max(moving * effort, 1.0).astype(np.int64),
+        )
+        rate = moving * gain * lax.pow(lax.max(done + row, 1.0), -_DECAY)
+        step_size *= lax.exp(rate * (transition.acceptance_rate - target_accept))
+        statistics = jnp.stack([point.log_density, step_size, *transition], dtype=np.float64)
+        record = jnp.concatenate([point.position, point.gradient, statistics])
+        return row + 1, point, step_size, uniforms, write_row(rows, row, record)
+
+    zeros = jnp.zeros_like(origin)
+    rows = jnp.zeros((len(normals), 2 * len(origin) + len(STATISTICS)))
+    start = Point(zeros, zeros, jnp.float64(UNEVALUATED))
+    state = (jnp.int64(0), start, first_step_size, Uniforms(counter), rows)
+    return (lax.while_loop(lambda state: state[0] <= count, advance, state)[-1],)
+
+
+class Program:
+    """A kernel on a target. It compiles in the background, and any thread may then run it."""
+
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.kernel, self.target = kernel, target
+        self.rows = int(np.clip(_BUFFER_NUMBERS // target.size, 8, _MOST_ROWS))
+        self._data = jax.device_put(target.gradient.data)
+
+        work = target.work + 100 * target.size
+        whole = work < _MOST_WORK_IN_ONE_KERNEL and xla.fits_one_kernel(target.operations)
+        self._compiled = xla.compiled(
+            (kernel, target.gradient.structure),
+            lambda: self._lower(whole),
+            level=0 if work < _MOST_WORK_UNOPTIMISED else 2,
+        )
+
+    def _lower(self, as_one_kernel: bool) -> Any:
+        loop = partial(_loop, self.kernel, self.target.gradient)
+        size = self.target.size
+        return jax.jit(xla.as_one_kernel(loop) if as_one_kernel else loop).lower(
+            self._data,
+            Metric.diagonal(np.ones(size)).operator(),
+            np.zeros(size),
+            np.zeros((self.rows + 1, size)),
+            np.uint64(0),
+            np.zeros(3 + len(Tuning._fields)),
+        )
+
+    def _call(self, operator: Any, origin: Floats, normals: Floats, *rest: Any) -> Floats:
+        counter, *settings = rest
+        arguments = (operator, origin, normals, np.uint64(counter), np.array(settings, np.float64))
+        with jax.enable_x64():
+            return np.asarray(self._compiled.result()(self._data, *arguments)[0])
+
+    def evaluate(self, positions: Floats) -> tuple[Floats, Floats]:
+        """The log density and gradient at each position; `-inf` where either is not finite."""
+        size = self.target.size
+        identity = jax.device_put(Metric.diagonal(np.ones(size)).operator())
+        normals = jax.device_put(np.zeros((self.rows + 1, size)))
+        rows = np.array(
+            [self._call(identity, x, normals, 0, 0, 0, 0, *Tuning(1))[0].copy() for x in positions]
+        )
+        log_density = rows[:, 2 * size]
+        return np.where(log_density > UNEVALUATED, log_density, -np.inf), rows[:, size : 2 * size]
+
+    def run(
+        self,
+        position: Floats,
+        metric: Metric,
+        step_size: float,
+        tuning: Tuning,
+        count: int,
+        rng: np.random.Generator,
+    ) -> Segment:
+        """`count` draws of one chain. A draw's `step_size` is the one that the next will use."""
+        size, operator, pieces = self.target.size, metric.operator(), []
+        normals = np.zeros((self.rows + 1, size))
+        for done in range(0, count, self.rows):
+            n = min(self.rows, count - done)
+            rng.standard_normal(out=normals[1 : n + 1])
+            counter = rng.integers(2**64, dtype=np.uint64)
+            rows = self._call(operator, position, normals, counter, n, done, step_size, *tuning)
+            whitened, gradients, statistics = np.split(rows[1 : n + 1], [size, 2 * size], axis=1)
+            piece = Segment(
+                position + metric.colour(whitened), metric.colour_gradient(gradients), statistics
+            )
+            position, step_size = piece.positions[-1], piece.statistic("step_size")[-1]
+            pieces.append(piece)
+        return Segment(*map(np.concatenate, zip(*pieces, strict=True)))

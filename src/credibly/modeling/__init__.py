@@ -1,0 +1,1 @@
+"""What a model offers to a method, and one file per constructor."""

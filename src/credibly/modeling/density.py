@@ -1,0 +1,75 @@
+"""A model from a log density."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import constraints
+
+from credibly.compiler.simplify import trace
+from credibly.errors import InputError, unknown
+from credibly.modeling.precision import upcast
+from credibly.modeling.protocols import Axes, Evaluation, Term
+from credibly.modeling.supports import bijection, constrain_all, layout_of
+
+
+class DensityModel:
+    """See `from_density`."""
+
+    def __init__(
+        self,
+        log_density: Callable[[dict[str, Any]], Any],
+        init: Mapping[str, Any],
+        supports: Mapping[str, Any],
+    ) -> None:
+        if not isinstance(init, Mapping) or not init:
+            raise InputError('init must map each parameter to a first value, as in {"mu": 0.0}.')
+        for name in supports.keys() - init.keys():
+            raise unknown("parameter in supports", name, init)
+        init = {name: np.array(value, np.float64) for name, value in init.items()}
+        self._log_density = log_density
+        self._supports = upcast({name: supports.get(name, constraints.real) for name in init})
+        self.layout = layout_of(self._supports, {name: v.shape for name, v in init.items()})
+        self.axes = Axes()
+        self._centre = np.concatenate([self._free(name, v).ravel() for name, v in init.items()])
+
+    def _free(self, name: str, value: Any) -> Any:
+        support = self._supports[name]
+        with jax.enable_x64():
+            graph = trace(lambda: (support(value), bijection(name, support).inv(value)), final=True)
+            inside, free = map(np.asarray, graph.bind()())
+        if not (inside.all() and np.isfinite(free).all()):
+            raise InputError(
+                f"init[{name!r}] is {value}, which is not strictly inside {support!r}. "
+                "Give a finite value there, on the natural scale."
+            )
+        return free
+
+    def centre(self) -> Any:
+        return self._centre
+
+    def evaluate(self, position: jax.Array) -> Evaluation:
+        jacobians, params = constrain_all(self.layout, self._supports, position)
+        log_density = self._log_density(dict(params))
+        if log_density is None or jnp.shape(log_density) != ():
+            got = "None" if log_density is None else f"shape {jnp.shape(log_density)}"
+            raise InputError(f"log_density must return one number, not {got}. Return the sum.")
+        return Evaluation([Term("log_density", log_density), *jacobians], params)
+
+
+def from_density(
+    log_density: Callable[[dict[str, Any]], Any],
+    init: Mapping[str, Any],
+    supports: Mapping[str, Any] | None = None,
+) -> DensityModel:
+    """A model from its log posterior density, up to a constant.
+
+    Args:
+        log_density: Takes a dict of parameters on their natural scale and returns one number.
+            Write it with `jax.numpy`, and leave the Jacobians of the supports to credibly.
+        init: A value of each parameter. It gives the shapes, and chains start around it.
+        supports: A NumPyro constraint for each parameter that is not free to take any value.
+    """
+    return DensityModel(log_density, init, supports or {})

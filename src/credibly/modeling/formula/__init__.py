@@ -1,0 +1,1 @@
+"""Regression models from a formula and a table."""

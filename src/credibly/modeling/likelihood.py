@@ -1,0 +1,93 @@
+"""A model from priors and a log likelihood with one value per row."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Distribution
+
+from credibly.errors import InputError, listed
+from credibly.modeling.precision import upcast, warn_of_lost_precision
+from credibly.modeling.protocols import Axes, Evaluation, Term
+from credibly.modeling.supports import constrain_all, layout_of
+
+LogLikelihood = Callable[[dict[str, Any], dict[str, Any]], Any]
+
+
+def check_priors(priors: Any, argument: str) -> None:
+    """Raise unless `priors` maps names to NumPyro distributions."""
+    if not isinstance(priors, Mapping):
+        raise InputError(f'{argument} must be a dict such as {{"mu": dist.Normal(0, 1)}}.')
+    for name, prior in priors.items():
+        if not isinstance(prior, Distribution):
+            raise InputError(
+                f"{argument}[{name!r}] is {prior!r}. Give a NumPyro distribution, such as "
+                "numpyro.distributions.Normal(0, 1)."
+            )
+
+
+def _count_rows(data: Mapping[str, Any]) -> int:
+    for name, column in data.items():
+        if column.ndim == 0 or not (column.dtype.kind in "biuf" or isinstance(column, jax.Array)):
+            raise InputError(
+                f"data[{name!r}] must be an array of numbers with one entry per row. Code labels "
+                "as integers, and let log_likelihood close over any constant."
+            )
+    lengths = {name: len(column) for name, column in data.items()}
+    if len(set(lengths.values())) != 1:
+        found = listed(f"{name!r} has {length}" for name, length in lengths.items()) or "none given"
+        raise InputError(f"The arrays in data must have the same number of rows: {found}.")
+    return next(iter(lengths.values()))
+
+
+class LikelihoodModel:
+    """See `from_likelihood`."""
+
+    def __init__(
+        self, log_likelihood: LogLikelihood, prior: Mapping[str, Any], data: Mapping[str, Any]
+    ) -> None:
+        check_priors(prior, "prior")
+        if not hasattr(data, "items"):
+            raise InputError('data must be a dict of arrays, such as {"y": y}.')
+        self._log_likelihood = log_likelihood
+        self._prior = upcast(dict(prior))
+        self._data = {k: v if isinstance(v, jax.Array) else np.asarray(v) for k, v in data.items()}
+        self._rows = _count_rows(self._data)
+        warn_of_lost_precision(self._data)
+        self.layout = layout_of(self._supports, {k: v.shape() for k, v in self._prior.items()})
+        self.axes = Axes()
+
+    @property
+    def _supports(self) -> dict[str, Any]:
+        return {name: prior.support for name, prior in self._prior.items()}
+
+    def centre(self) -> Any:
+        return np.zeros(self.layout.size)
+
+    def evaluate(self, position: jax.Array) -> Evaluation:
+        terms, params = constrain_all(self.layout, self._supports, position)
+        terms += [Term(name, prior.log_prob(params[name])) for name, prior in self._prior.items()]
+        rows = self._log_likelihood(dict(params), upcast(self._data))
+        if rows is None or jnp.shape(rows) != (self._rows,):
+            got = "None" if rows is None else f"shape {jnp.shape(rows)}"
+            raise InputError(
+                f"log_likelihood must return one value per row, shape ({self._rows},), not {got}. "
+                "Do not sum over rows, and look for a column of shape (n, 1) that broadcasts "
+                "against one of shape (n,)."
+            )
+        return Evaluation([*terms, Term("log_likelihood", rows, self._data)], params)
+
+
+def from_likelihood(
+    log_likelihood: LogLikelihood, prior: Mapping[str, Any], data: Mapping[str, Any]
+) -> LikelihoodModel:
+    """A model from independent priors and a likelihood over rows.
+
+    Args:
+        log_likelihood: Takes `(params, data)` and returns one value per row, with `jax.numpy`.
+        prior: A NumPyro distribution for each parameter. It gives the shape and the support.
+        data: Arrays whose first axis is the row.
+    """
+    return LikelihoodModel(log_likelihood, prior, data)

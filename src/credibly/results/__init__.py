@@ -1,0 +1,1 @@
+"""The plain result that a method returns, and its storage."""

@@ -1,0 +1,30 @@
+"""What a method returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from credibly.modeling.protocols import Axes
+
+
+@dataclass(frozen=True)
+class Result:
+    """Equally weighted draws, and all that is known of how they were made.
+
+    Attributes:
+        method: The name of the method that ran.
+        draws: Each variable as `(chain, draw, ...)`, on its natural scale.
+        axes: The names and labels of the axes after `draw`, as far as the model gives them.
+        statistics: What a sampler recorded of each draw, as `(chain, draw)`, under ArviZ's names.
+        record: The seed, the options and the counts of the run. JSON can hold it.
+        log_evidence: An estimate of log p(data), where the method has one.
+    """
+
+    method: str
+    draws: Mapping[str, NDArray[Any]]
+    axes: Axes = field(default_factory=Axes)
+    statistics: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    record: Mapping[str, Any] = field(default_factory=dict)
+    log_evidence: float | None = None
