@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import jax
 
 from credibly.errors import InputError
+from credibly.modeling.protocols import Differentiable
 
 _lock = threading.RLock()  # NumPyro keeps its handlers in one global stack
 
@@ -26,3 +27,14 @@ def tracing() -> Iterator[None]:
                 "jax.numpy in place of NumPy, SciPy and math, and jnp.where in place of `if`. "
                 f"Wrap an array in jnp.asarray before a traced index. JAX says: {error}"
             ) from error
+
+
+def variable_shapes(model: Differentiable) -> dict[str, tuple[int, ...]]:
+    """The shape of each variable that `model` reports, found without computing any."""
+    with tracing():
+        position = jax.ShapeDtypeStruct((model.layout.size,), "float64")
+        values = jax.eval_shape(
+            lambda x: {k: jax.numpy.asarray(v) for k, v in model.evaluate(x).values.items()},
+            position,
+        )
+    return {name: value.shape for name, value in values.items()}

@@ -1,0 +1,77 @@
+"""A posterior as text: the summary table, then the verdict."""
+
+import textwrap
+from collections.abc import Sequence
+from math import floor, isfinite, isnan, log10, prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from credibly.fitting.summary import COLUMNS, figures
+from credibly.results.result import Result
+from credibly.results.scalars import Scalars
+from credibly.verdict import Verdict
+
+_MOST_ROWS = 40
+_WIDTH = 88
+_GAP = "..."
+
+
+def _shown(sizes: Sequence[int]) -> NDArray[np.intp]:
+    """The first few entries of each variable, so that a long vector hides no scalar after it."""
+    lengths = np.array(sizes)
+    fits = (n for n in range(_MOST_ROWS, 0, -1) if np.minimum(lengths, n).sum() <= _MOST_ROWS)
+    most = next(fits, 1)
+    starts = np.cumsum(lengths) - lengths
+    runs = [start + np.arange(min(n, most)) for start, n in zip(starts, lengths, strict=True)]
+    return np.concatenate(runs)[:_MOST_ROWS]
+
+
+def _estimates(values: Sequence[float], sd: float) -> list[str]:
+    """`values` to about a hundredth of `sd`, beyond which they are Monte Carlo noise."""
+    if not (isfinite(sd) and sd > 0):
+        return [f"{value:.6g}" for value in values]
+    last = floor(log10(sd) - 0.3) - 1  # the step falls at 2, not at the common sd of 1
+    if -7 <= last <= 5:
+        return [f"{value:z.{max(0, -last)}f}" for value in values]
+    digits = [floor(log10(abs(value) or sd)) - last for value in values]
+    return [f"{x:.{min(max(n, 0), 15)}e}" for x, n in zip(values, digits, strict=True)]
+
+
+def _cells(row: Sequence[float]) -> list[str]:
+    checks = zip(row[4:], (".0f", ".0f", ".3f"), strict=True)
+    return [*_estimates(row[:4], row[1]), *("-" if isnan(x) else f"{x:{f}}" for x, f in checks)]
+
+
+def _table(scalars: Scalars, entries: NDArray[np.intp]) -> list[str]:
+    rows = [["", *COLUMNS]]
+    following = [*entries[1:], len(scalars)]
+    for entry, after, row in zip(entries, following, figures(scalars, entries), strict=False):
+        rows.append([scalars.name(entry), *_cells(row.tolist())])
+        if after > entry + 1:
+            rows.append([_GAP, *[""] * len(COLUMNS)])
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return [
+        "  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip()
+        for name, *cells in rows
+    ]
+
+
+def _judgement(verdict: Verdict) -> list[str]:
+    error = verdict.error
+    estimate = f" (estimated error {error:.2g} sd)" if error is not None and isfinite(error) else ""
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, "- ", "  ", break_long_words=False, break_on_hyphens=False
+    )
+    return [f"Verdict: {verdict.level}{estimate}", *map(wrapper.fill, verdict.reasons)]
+
+
+def display(result: Result, verdict: Verdict) -> str:
+    scalars = Scalars(result)
+    entries = _shown([prod(values.shape[2:]) for values in result.draws.values()])
+    chains = f"{scalars.chains} chain{'s' * (scalars.chains != 1)}"
+    draws = f"{scalars.draws:,} draw{'s' * (scalars.draws != 1)}"
+    lines = [f"Posterior by {result.method}: {chains} of {draws}", "", *_table(scalars, entries)]
+    if len(entries) < len(scalars):
+        lines.append(f"{len(entries)} of {len(scalars):,} rows shown; summary() has them all.")
+    return "\n".join([*lines, "", *_judgement(verdict)])
