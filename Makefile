@@ -1,0 +1,40 @@
+# Every target sets up what it needs. To choose an interpreter: make test PYTHON=python3.12
+PYTHON ?= python3
+BIN := .venv/bin
+
+# An environment is brought up to date in place. Its stamp says when that last succeeded.
+READY := .venv/.ready
+PEERS_READY := .venv-peers/.ready
+
+.PHONY: demo test lint bench setup
+
+demo: $(READY)
+	@mkdir -p build
+	$(BIN)/python examples/election_data.py build/anes96.csv
+	$(BIN)/credibly fit build/anes96.csv "vote ~ PID + selfLR + age + educ + income" --family bernoulli
+
+test: $(READY)
+	$(BIN)/python -m pytest -n 2
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY) $(PEERS_READY)
+	$(BIN)/python -m benchmarks.run --peers .venv-peers/bin/python
+
+setup: $(READY)
+
+.venv/bin/pip .venv-peers/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("credibly needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.11")'
+	$(PYTHON) -m venv $(@:/bin/pip=)
+
+$(READY): pyproject.toml constraints.txt | .venv/bin/pip
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+$(PEERS_READY): benchmarks/peers.txt | .venv-peers/bin/pip
+	.venv-peers/bin/python -m pip install --quiet --requirement benchmarks/peers.txt
+	@touch $@

@@ -1,0 +1,60 @@
+"""Fixtures that several folders of tests share."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from credibly.methods.target import Target
+from credibly.trust.diagnostics import ess, halves
+
+# The same examples on every run, and no limit that depends on the machine's speed.
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def x64():
+    """Float64 for a test's own JAX code. The library must never need it."""
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def density_of():
+    """From a model to the function that samplers see: position -> log density, gradient."""
+
+    def build(model):
+        graph = Target(model).gradient
+        program = jax.jit(lambda data, position: graph.bind(data)(position))
+
+        def density(position):
+            with jax.enable_x64():
+                return jax.device_get(program(graph.data, np.asarray(position, float)))
+
+        return density
+
+    return build
+
+
+@pytest.fixture
+def assert_moments():
+    """Holds draws `(chain, draw, ...)` to a known mean and sd, within 4.5 Monte Carlo errors."""
+
+    def check(draws, mean, sd):
+        standard = (draws - mean) / sd
+        standard = np.moveaxis(standard.reshape(*draws.shape[:2], -1), 2, 0)
+        for moment, values, expected in (("mean", standard, 0), ("variance", standard**2, 1)):
+            error = values.std(axis=(1, 2)) / np.sqrt(ess(halves(values)))
+            assert error.max() < 0.2, f"too few effective draws to judge the {moment}"
+            z = (values.mean(axis=(1, 2)) - expected) / error
+            assert np.abs(z).max() < 4.5, f"the {moment} is off by {z} standard errors"
+
+    return check
