@@ -61,7 +61,7 @@ class Target:
 
 
 class Constrainer:
-    """From positions `(n, size)` to variables `(n, ...)` on their natural scale."""
+    """From positions, on the last axis, to the variables on their natural scale."""
 
     def __init__(self, graph: Graph, names: list[str], rows: int) -> None:
         self._names, self._rows = names, rows
@@ -78,10 +78,15 @@ class Constrainer:
         )
 
     def __call__(self, positions: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
-        pieces = []
-        for start in range(0, len(positions), self._rows):
-            batch = positions[start : start + self._rows]
+        *leading, size = positions.shape
+        flat, pieces = positions.reshape(-1, size), []
+        for start in range(0, len(flat), self._rows):
+            batch = flat[start : start + self._rows]
             padded = batch[np.minimum(np.arange(self._rows), len(batch) - 1)]
             values = self._program.result()(self._data, padded)
             pieces.append([np.asarray(value)[: len(batch)] for value in values])
-        return dict(zip(self._names, map(np.concatenate, zip(*pieces, strict=True)), strict=True))
+        columns = map(np.concatenate, zip(*pieces, strict=True))
+        return {
+            name: column.reshape(*leading, *column.shape[1:])
+            for name, column in zip(self._names, columns, strict=True)
+        }

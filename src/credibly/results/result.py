@@ -2,11 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from credibly.modeling.protocols import Axes
+
+
+class Mode(NamedTuple):
+    """A region of high density that the draws never visit."""
+
+    log_odds: float
+    """The log of its mass over that of the draws' region, roughly."""
+    draws: Mapping[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,8 @@ class Result:
         statistics: What a sampler recorded of each draw, as `(chain, draw)`, under ArviZ's names.
         record: The seed, the options and the counts of the run. JSON can hold it.
         log_evidence: An estimate of log p(data), where the method has one.
+        missed_modes: What a search for other modes found; `None` without a search. It is evidence
+            for the verdict, and is not stored.
     """
 
     method: str
@@ -28,3 +38,4 @@ class Result:
     statistics: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     record: Mapping[str, Any] = field(default_factory=dict)
     log_evidence: float | None = None
+    missed_modes: tuple[Mode, ...] | None = None

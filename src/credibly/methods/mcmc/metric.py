@@ -32,6 +32,10 @@ class Metric(NamedTuple):
     def diagonal(cls, scale: Floats) -> "Metric":
         return cls(scale, np.zeros((0, len(scale))), np.zeros(0))
 
+    @property
+    def log_volume(self) -> float:
+        return float(np.log(self.scale).sum() + np.log(self.stretch).sum())
+
     def _stretched(self, rows: Floats, power: int) -> Floats:
         if not len(self.basis):
             return rows

@@ -4,6 +4,7 @@ The number of steps, the metric and the step size are arguments, so that the sea
 warm-up and sampling all share it.
 """
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -30,7 +31,8 @@ STATISTICS = ("lp", "step_size", *Transition._fields)
 """What is recorded of each draw, under ArviZ's names."""
 
 _BUFFER_NUMBERS = 500_000
-_MOST_ROWS = 250
+_WORK_PER_CALL = 2e8  # for each gradient of a draw: a few seconds, so that Ctrl-C is prompt
+_FEWEST_ROWS, _MOST_ROWS = 4, 250
 _DECAY = 0.6  # of the step size's corrections, as in Robbins and Monro's conditions
 
 # Bounds on the work of one gradient, in additions; see `docs/sampler.md`.
@@ -53,8 +55,19 @@ class Segment(NamedTuple):
     gradients: Floats
     statistics: Floats
 
+    @classmethod
+    def empty(cls, chains: int, count: int, size: int) -> "Segment":
+        return cls(*(np.empty((chains, count, n)) for n in (size, size, len(STATISTICS))))
+
     def statistic(self, name: str) -> Floats:
         return self.statistics[..., STATISTICS.index(name)]
+
+    def part(self, index: Any) -> "Segment":
+        return Segment(*(array[index] for array in self))
+
+    @property
+    def evaluations(self) -> int:
+        return int(self.statistic("n_steps").sum())
 
 
 def _loop(
@@ -104,7 +117,8 @@ class Program:
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.kernel, self.target = kernel, target
-        self.rows = int(np.clip(_BUFFER_NUMBERS // target.size, 8, _MOST_ROWS))
+        rows = min(_BUFFER_NUMBERS / target.size, _WORK_PER_CALL / (target.work + 1))
+        self.rows = int(np.clip(rows, _FEWEST_ROWS, _MOST_ROWS))
         self._data = jax.device_put(target.gradient.data)
 
         work = target.work + 100 * target.size
@@ -112,7 +126,7 @@ class Program:
         self._compiled = xla.compiled(
             (kernel, target.gradient.structure),
             lambda: self._lower(whole),
-            level=0 if work < _MOST_WORK_UNOPTIMISED else 2,
+            level=0 if work < _MOST_WORK_UNOPTIMISED else 1,
         )
 
     def _lower(self, as_one_kernel: bool) -> Any:
@@ -152,19 +166,20 @@ class Program:
         tuning: Tuning,
         count: int,
         rng: np.random.Generator,
-    ) -> Segment:
-        """`count` draws of one chain. A draw's `step_size` is the one that the next will use."""
-        size, operator, pieces = self.target.size, metric.operator(), []
-        normals = np.zeros((self.rows + 1, size))
+    ) -> Iterator[Segment]:
+        """`count` draws of one chain, in pieces. Each `step_size` is the next draw's."""
+        size, operator = self.target.size, metric.operator()
         for done in range(0, count, self.rows):
             n = min(self.rows, count - done)
-            rng.standard_normal(out=normals[1 : n + 1])
             counter = rng.integers(2**64, dtype=np.uint64)
+            normals = np.zeros((self.rows + 1, size))
+            rng.standard_normal(out=normals[1 : n + 1])
             rows = self._call(operator, position, normals, counter, n, done, step_size, *tuning)
-            whitened, gradients, statistics = np.split(rows[1 : n + 1], [size, 2 * size], axis=1)
+            drawn = rows[1 : n + 1]
             piece = Segment(
-                position + metric.colour(whitened), metric.colour_gradient(gradients), statistics
+                position + metric.colour(drawn[:, :size]),
+                metric.colour_gradient(drawn[:, size : 2 * size]),
+                drawn[:, 2 * size :].copy(),
             )
             position, step_size = piece.positions[-1], piece.statistic("step_size")[-1]
-            pieces.append(piece)
-        return Segment(*map(np.concatenate, zip(*pieces, strict=True)))
+            yield piece

@@ -1,0 +1,73 @@
+"""Run many chains of one program on all cores."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from enum import IntEnum
+from typing import Any, Self
+
+import numpy as np
+
+from credibly.methods.mcmc.metric import Floats, Metric
+from credibly.methods.mcmc.program import Program, Segment, Tuning
+
+
+class Stage(IntEnum):
+    """The first part of the name of a random stream."""
+
+    START = 0
+    WARM_UP = 1
+    SAMPLING = 2
+    SEARCH = 3
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Crew:
+    """Each chain draws from a stream that its name fixes, so the threads do not affect the draws."""
+
+    def __init__(self, program: Program, seed: int) -> None:
+        self.program, self._seed = program, seed
+        self._pool = ThreadPoolExecutor(cores(), thread_name_prefix="credibly-chain")
+        self._leaving = threading.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leaving.set()
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def rng(self, *name: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=name))
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        return list(self._pool.map(function, items))
+
+    def run(
+        self,
+        name: tuple[int, ...],
+        positions: Floats,
+        metric: Metric,
+        step_sizes: Floats,
+        tuning: Tuning,
+        count: int,
+    ) -> Segment:
+        """`count` draws from each of `positions`, with a leading axis for the chain."""
+        together = Segment.empty(len(positions), count, self.program.target.size)
+
+        def advance(chain: int) -> None:
+            start, rng, done = positions[chain], self.rng(*name, chain), 0
+            with np.errstate(all="ignore"):  # an improper posterior overflows; the verdict says so
+                for piece in self.program.run(start, metric, step_sizes[chain], tuning, count, rng):
+                    for whole, part in zip(together, piece, strict=True):
+                        whole[chain, done : done + len(part)] = part
+                    done += len(piece.positions)
+                    if self._leaving.is_set():
+                        return
+
+        self.map(advance, range(len(positions)))
+        return together

@@ -1,0 +1,161 @@
+"""The one driver of all samplers: chains, chunks, progress, checkpoint, Ctrl-C and the stop rule."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import ceil, prod
+from typing import Any
+
+import jax
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from credibly.errors import InputError
+from credibly.methods.mcmc import scouts
+from credibly.methods.mcmc.checkpoint import Checkpoint
+from credibly.methods.mcmc.crew import Crew, Stage
+from credibly.methods.mcmc.history import History
+from credibly.methods.mcmc.kernel import Kernel
+from credibly.methods.mcmc.options import Sampler, plain
+from credibly.methods.mcmc.program import STATISTICS, Program, Tuning
+from credibly.methods.mcmc.starts import find_starts
+from credibly.methods.mcmc.warmup import WINDOWS, Chains, adapt_metric, adapt_step_size
+from credibly.methods.method import Run
+from credibly.methods.target import Target
+from credibly.results.result import Mode, Result
+
+_FIRST_CHECK = 2000  # draws of all chains together
+_FEWEST_AT_FIRST_CHECK = 250  # of each chain
+_UNCHECKED_DRAWS = 1000
+_MOST_BYTES_BY_DEFAULT = 2e9
+_MOST_BYTES = 64e9
+_SPARE = 1.15  # a check costs time, so aim a little past the estimate
+_OF_LENGTH_ONLY = ("draws", "max_evaluations")
+
+_blas = ThreadpoolController()
+
+
+def sample(
+    sampler: Sampler, kernel: Kernel, target_accepts: Sequence[float], model: Any, run: Run
+) -> Result:
+    """Draws from `model` by `kernel`, tuned for the first acceptance rate that is stable."""
+    target = Target(model)
+    # BLAS's own threads would compete with the chains, and their number would affect rounding.
+    with jax.enable_x64(), _blas.limit(limits=1), np.errstate(all="ignore"):
+        draw_bytes = sampler.chains * 8 * sum(prod(v.shape) for v in target.variables.values())
+        if (size := draw_bytes * (sampler.draws or _FEWEST_AT_FIRST_CHECK)) > _MOST_BYTES:
+            raise InputError(
+                f"The draws would take {size / 1e9:,.0f} GB, and the limit is "
+                f"{_MOST_BYTES / 1e9:.0f} GB. Ask for fewer, or remove large deterministic sites."
+            )
+        with Crew(Program(kernel, target), run.seed) as crew:
+            driver = _Driver(sampler, crew, run, int(_MOST_BYTES_BY_DEFAULT / max(draw_bytes, 1)))
+            return driver.sample(target_accepts)
+
+
+class _Driver:
+    _history: History
+
+    def __init__(self, sampler: Sampler, crew: Crew, run: Run, most_draws: int) -> None:
+        self._sampler, self._crew, self._run, self._most_draws = sampler, crew, run, most_draws
+        self._target, self._chunk = crew.program.target, crew.program.rows
+        self._constrain = self._target.constrainer(self._chunk)
+        self._checkpoint = self._open_checkpoint() if run.checkpoint else None
+        self._modes: tuple[Mode, ...] | None = None
+
+    def _open_checkpoint(self) -> Checkpoint:
+        assert self._run.checkpoint
+        program = self._crew.program
+        probes = find_starts(program, 2, np.random.default_rng(0))[0]
+        values = [*program.evaluate(probes), *self._constrain(probes).values()]
+        settings = {k: v for k, v in plain(self._sampler).items() if k not in _OF_LENGTH_ONLY}
+        settings |= {"method": self._sampler.name, "seed": self._run.seed}
+        settings["variables"] = {name: v.shape for name, v in self._target.variables.items()}
+        signature = np.concatenate([np.ravel(value) for value in values], dtype=np.float64)
+        return Checkpoint(self._run.checkpoint, settings, signature)
+
+    def sample(self, target_accepts: Sequence[float]) -> Result:
+        resumed = self._checkpoint.read() if self._checkpoint else None
+        self._history = resumed or History.empty(
+            self._warm_up(target_accepts), self._target.variables
+        )
+        try:
+            if self._sampler.draws or not self._run.check:
+                return self._draw_up_to(int(self._sampler.draws or _UNCHECKED_DRAWS))
+            return self._draw_until_enough()
+        except KeyboardInterrupt:
+            self._save()
+            if not self._history.count:
+                raise
+            return self._result(self._history, interrupted=True)
+
+    def _warm_up(self, target_accepts: Sequence[float]) -> Chains:
+        crew, name, done = self._crew, (Stage.WARM_UP,), 0
+        starts = find_starts(crew.program, self._sampler.chains, crew.rng(Stage.START))
+        total = sum(count for count, _ in WINDOWS)
+        self._run.progress("Warming up", done, total)
+        for chains, segment in adapt_metric(crew, name, Chains.at(*starts), target_accepts[0]):  # noqa: B007
+            done += segment.positions.shape[1]
+            self._run.progress("Warming up", done, total)
+        return adapt_step_size(crew, name, chains, target_accepts)
+
+    def _draw_until_enough(self) -> Result:
+        goal = max(_FIRST_CHECK / self._sampler.chains, _FEWEST_AT_FIRST_CHECK)
+        while True:
+            count = ceil(goal / self._chunk) * self._chunk
+            result = self._draw_up_to(count)
+            shortfall = self._run.shortfall(result)
+            spent = result.statistics["n_steps"].sum()
+            most = min(count * self._sampler.max_evaluations / spent, self._most_draws)
+            if shortfall <= 1 or most <= count:
+                return result
+            goal = min(count * min(shortfall * _SPARE, 2), most)
+
+    def _draw_up_to(self, count: int) -> Result:
+        """Only whole chunks are saved, so that any run can go on from any other's checkpoint."""
+        if count > self._history.count:
+            self._history = self._history.resized(count)
+        while self._history.count + self._chunk <= count:
+            self._history = self._extended(self._chunk, count)
+            self._save(only_if_due=True)
+        self._save()
+        rest = count - self._history.count
+        history = (self._extended(rest, count) if rest > 0 else self._history).resized(count)
+        if self._run.check and self._modes is None:
+            self._modes = self._search(history)
+        return self._result(history)
+
+    def _extended(self, count: int, goal: int) -> History:
+        history, chains = self._history, self._history.chains
+        self._run.progress("Sampling", history.count, goal)
+        name, tuning = (Stage.SAMPLING, history.count), Tuning(self._crew.program.kernel.max_effort)
+        segment = self._crew.run(
+            name, chains.positions, chains.metric, chains.step_sizes, tuning, count
+        )
+        return history.extended(segment, self._constrain(segment.positions))
+
+    def _save(self, *, only_if_due: bool = False) -> None:
+        if self._checkpoint:
+            self._checkpoint.write(self._history, only_if_due=only_if_due)
+
+    def _search(self, history: History) -> tuple[Mode, ...]:
+        self._run.progress("Looking for other modes", history.count, history.count)
+        log_densities = history.statistics[..., STATISTICS.index("lp")]
+        found = scouts.search(
+            self._crew, history.chains, history.visited_by(history.count), log_densities
+        )
+        return tuple(Mode(f.log_odds, self._constrain(f.positions[None])) for f in found)
+
+    def _result(self, history: History, *, interrupted: bool = False) -> Result:
+        history = history.resized(history.count)
+        record = {
+            "seed": self._run.seed,
+            "options": plain(self._sampler),
+            "target_accept": history.chains.target_accept,
+            "max_steps": self._crew.program.kernel.max_effort,
+            "moved_chains": len(history.chains.stranded),
+            "interrupted": interrupted,
+        }
+        result = Result(self._sampler.name, history.variables, self._target.model.axes)
+        return replace(
+            result, statistics=history.named_statistics(), record=record, missed_modes=self._modes
+        )

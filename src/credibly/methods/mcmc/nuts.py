@@ -1,0 +1,39 @@
+"""The method `"nuts"`."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from credibly.methods.mcmc.driver import sample
+from credibly.methods.mcmc.no_u_turn import NoUTurn
+from credibly.methods.mcmc.options import Sampler
+from credibly.methods.method import Run, check_fraction, check_integer
+from credibly.results.result import Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class NUTS(Sampler):
+    """The No-U-Turn sampler, with a metric that is fitted to draws and gradients.
+
+    Attributes:
+        chains: The number of chains.
+        draws: The draws of each chain. By default, as many as the verdict needs.
+        max_evaluations: Without `draws`, the gradient evaluations after which sampling stops.
+        target_accept: The mean acceptance rate to tune the step size for. By default 0.8, and
+            higher if the warm-up diverges.
+        max_depth: A trajectory doubles at most this many times.
+    """
+
+    name: ClassVar[str] = "nuts"
+
+    target_accept: float | None = None
+    max_depth: int = 10
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_integer("max_depth", self.max_depth, 1, 20)
+        if self.target_accept is not None:
+            check_fraction("target_accept", self.target_accept)
+
+    def _solve(self, model: Any, run: Run) -> Result:
+        rates = (0.8, 0.9, 0.95) if self.target_accept is None else (float(self.target_accept),)
+        return sample(self, NoUTurn(int(self.max_depth)), rates, model, run)

@@ -1,0 +1,32 @@
+"""Find a start with a finite density and gradient for each chain."""
+
+import numpy as np
+
+from credibly.methods.mcmc.metric import Floats
+from credibly.methods.mcmc.program import Program
+from credibly.modeling.explain import explain_failure
+
+# Half-widths of the boxes around the model's centre to try, in order. Stan's is 2; but far out
+# in the tails a chain is slow, and the search for other modes supplies the dispersion.
+_RADII = (1.0, 1.0, 0.5, 0.1, 2.0, 2.0, 0.01, 4.0, 4.0, 8.0, 8.0, 16.0, 32.0, 100.0, 1000.0)
+_FEWEST_TRIES = 8
+
+
+def find_starts(program: Program, chains: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """A position for each chain, and the gradient there."""
+    model = program.target.model
+    centre, tries = model.centre(), max(2 * chains, _FEWEST_TRIES)
+    found: list[tuple[Floats, Floats]] = []
+    failed = []
+    for radius in _RADII:
+        positions = centre + rng.uniform(-radius, radius, (tries, len(centre)))
+        log_densities, gradients = program.evaluate(positions)
+        best_first = np.argsort(-log_densities, kind="stable")
+        found += [(positions[n], gradients[n]) for n in best_first if log_densities[n] > -np.inf]
+        failed.append(positions[0])
+        if len(found) >= chains:
+            break
+    if not found:
+        raise explain_failure(model, np.array(failed[:5]))
+    positions, gradients = zip(*(found[n % len(found)] for n in range(chains)), strict=True)
+    return np.array(positions), np.array(gradients)

@@ -1,0 +1,111 @@
+"""Bring chains to the posterior, and tune the metric and the step size that they share."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from credibly.methods.mcmc.crew import Crew
+from credibly.methods.mcmc.metric import Floats, Metric
+from credibly.methods.mcmc.metric_fit import fit_metric
+from credibly.methods.mcmc.program import Segment, Tuning
+
+# Draws in each window, and the most gradients for each draw. Early on, a better metric is worth
+# more than a long trajectory.
+WINDOWS = ((8, 15), (8, 15), (10, 31), (14, 31), (20, 63), (30, 127), (50, 255), (80, 1023), (120, 1023))
+STEP_SIZE_DRAWS = 60
+_GAIN, _FINAL_GAIN = 2.5, 1.0
+_MOST_DIVERGENCES = 0.005
+_FIRST_TO_MOVE = 3  # the window from which a chain far below the others counts as stranded
+OPT = {}
+
+
+@dataclass(frozen=True)
+class Chains:
+    """Where the chains are, and how they move.
+
+    Attributes:
+        stranded: Where chains were when they were moved to join the others.
+        evaluations: The gradients spent so far.
+    """
+
+    positions: Floats
+    metric: Metric
+    step_sizes: Floats
+    stranded: Floats
+    evaluations: int = 0
+    target_accept: float = 0.0
+
+    @classmethod
+    def at(cls, positions: Floats, gradients: Floats) -> "Chains":
+        steepness = np.median(np.abs(gradients), axis=0)
+        metric = Metric.diagonal(np.maximum(steepness, 1.0) ** -0.5)
+        return cls(positions, metric, np.full(len(positions), 0.1), positions[:0])
+
+    def after(self, segment: Segment) -> "Chains":
+        return replace(
+            self,
+            positions=segment.positions[:, -1].copy(),
+            step_sizes=segment.statistic("step_size")[:, -1],
+            evaluations=self.evaluations + segment.evaluations,
+        )
+
+
+def _lagging(segment: Segment) -> np.ndarray:
+    """The chains whose density is lower than the others' by more than chance allows."""
+    levels = segment.statistic("lp").mean(axis=1)
+    size = segment.positions.shape[-1]
+    # One chain far above the rest may be in the neck of a funnel, so the second best is the mark.
+    mark = np.sort(levels)[-2 if len(levels) > 2 else -1]
+    return levels < mark - (10 + 5 * np.sqrt(size))
+
+
+def _rejoin(chains: Chains, segment: Segment, lagging: np.ndarray) -> Chains:
+    positions, step_sizes = chains.positions.copy(), chains.step_sizes.copy()
+    leaders = np.resize(np.flatnonzero(~lagging), lagging.sum())
+    positions[lagging] = segment.positions[leaders, segment.positions.shape[1] // 2]
+    step_sizes[lagging] = step_sizes[leaders]
+    stranded = np.concatenate([chains.stranded, chains.positions[lagging]])
+    return replace(chains, positions=positions, step_sizes=step_sizes, stranded=stranded)
+
+
+def adapt_metric(
+    crew: Crew, name: tuple[int, ...], chains: Chains, target_accept: float
+) -> Iterator[tuple[Chains, Segment]]:
+    """The chains after each window, with that window's draws."""
+    program = crew.program
+    for window, (count, effort) in enumerate(WINDOWS):
+        tuning = Tuning(min(effort, program.kernel.max_effort), _GAIN, target_accept)
+        segment = crew.run(
+            (*name, window), chains.positions, chains.metric, chains.step_sizes, tuning, count
+        )
+        chains, settled = chains.after(segment), segment.part(np.s_[:, count // 4 :])
+        lagging = _lagging(settled)
+        if window >= _FIRST_TO_MOVE and lagging.any():
+            chains = _rejoin(chains, settled, lagging)
+        if lagging.any():
+            settled = settled.part(~lagging)
+        metric = fit_metric(*settled[:2], chains.metric, program.target.work)
+        if OPT.get("debug"): print(window, segment.evaluations, np.round(segment.statistic("lp")[:, -1], 1), np.round(chains.step_sizes, 3), lagging.sum(), len(metric.basis), segment.statistic("diverging").sum())
+        chains = replace(chains, metric=metric, step_sizes=np.maximum(chains.step_sizes, 0.08))
+        yield chains, segment
+
+
+def adapt_step_size(
+    crew: Crew, name: tuple[int, ...], chains: Chains, target_accepts: Sequence[float]
+) -> Chains:
+    """One step size for all chains, for the first acceptance rate at which few draws diverge."""
+    for attempt, target_accept in enumerate(target_accepts):
+        tuning = Tuning(crew.program.kernel.max_effort, _FINAL_GAIN, target_accept)
+        stream = (*name, len(WINDOWS) + attempt)
+        segment = crew.run(
+            stream, chains.positions, chains.metric, chains.step_sizes, tuning, STEP_SIZE_DRAWS
+        )
+        late = segment.part(np.s_[:, STEP_SIZE_DRAWS // 3 :])
+        step_size = np.exp(np.median(np.log(late.statistic("step_size")).mean(axis=1)))
+        step_sizes = np.full(len(chains.positions), step_size)
+        chains = replace(chains.after(segment), step_sizes=step_sizes, target_accept=target_accept)
+        if OPT.get("debug"): print("step", target_accept, step_size, segment.evaluations, segment.statistic("diverging").sum())
+        if late.statistic("diverging").mean() <= _MOST_DIVERGENCES:
+            break
+    return chains

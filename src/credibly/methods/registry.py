@@ -1,0 +1,41 @@
+"""Every method, by name."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+from credibly.errors import InputError, listed, unknown
+from credibly.methods.mcmc.nuts import NUTS
+from credibly.methods.method import Method
+
+METHODS: dict[str, Any] = {method.name: method for method in (NUTS,)}
+
+
+def configured(method: Any, options: dict[str, Any]) -> Method:
+    """The method that a name or an object stands for, with `options` set."""
+    if isinstance(method, str):
+        if method not in METHODS:
+            raise unknown("method", method, ["auto", *METHODS])
+        method = METHODS[method]()
+    elif type(method) not in METHODS.values():
+        raise InputError(
+            f'method must be a name such as "nuts" or an object such as NUTS(), not {method!r}.'
+        )
+    names = [field.name for field in fields(method)]
+    for option in options:
+        if option not in names:
+            choices = [*names, "seed", "check", "progress", "checkpoint"]
+            raise unknown(f"{method.name} option", option, choices)
+    return replace(method, **options)
+
+
+def check_suits(method: Method, model: Any) -> None:
+    """Raise unless `model` offers what `method` needs."""
+    if isinstance(model, method.needs):
+        return
+    suitable = [repr(name) for name, other in METHODS.items() if isinstance(model, other.needs)]
+    if suitable:
+        raise InputError(f"{method.name!r} cannot fit this model. Use {listed(suitable)}.")
+    raise InputError(
+        f"fit takes a model, not {type(model).__name__}. Make one with from_numpyro, from_formula, "
+        "from_likelihood or from_density."
+    )

@@ -1,0 +1,200 @@
+"""From the text of a formula to its terms. Formulaic parses; nothing here runs the text."""
+
+import ast
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
+
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos.tokenize import tokenize
+from formulaic.parser.types import ASTNode
+
+from credibly.errors import InputError
+
+MOST_CHARACTERS = 10_000
+MOST_BRACKETS = 20
+MOST_DEPTH = 100
+MOST_TERMS = 5_000
+
+_EXAMPLE = 'A formula looks like "y ~ x + colour", with `backticks` around an awkward name.'
+_QUOTED = r"""'[^']*'|"[^"]*\""""
+_NAME = r"[^\W\d][\w.]*"
+_PIECE = re.compile(
+    rf"""(?P<kept>{_QUOTED}|%in%|\d[\w.]*|(?:True|False)(?![\w.])|(?>{_NAME})(?=\s*=(?!=)))
+    |(?P<function>{_NAME})\s*(?=\()|`(?P<quoted>[^`]+)`|(?P<name>{_NAME})|(?P<power>\^)""",
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A column, or an expression in columns.
+
+    Attributes:
+        name: As it appears in the names of parameters.
+        tree: The expression, in which a placeholder stands for each column.
+        columns: The column behind each placeholder.
+    """
+
+    name: str
+    tree: ast.expr = field(compare=False)
+    columns: Mapping[str, str] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A response and its terms, each a product of factors. The intercept is the empty product."""
+
+    response: Factor
+    terms: tuple[tuple[Factor, ...], ...]
+
+    @property
+    def columns(self) -> list[str]:
+        factors = [self.response, *(factor for term in self.terms for factor in term)]
+        return list(dict.fromkeys(name for f in factors for name in f.columns.values()))
+
+
+def parse(text: str) -> Formula:
+    if not isinstance(text, str):
+        raise InputError(f"The formula comes first, as text, not {type(text).__name__}. {_EXAMPLE}")
+    if len(text) > MOST_CHARACTERS:
+        raise InputError(
+            f"The formula has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}. "
+            "Shorten the names of the columns, or use from_likelihood."
+        )
+    masked, columns = _mask(text)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Python's remarks on the text as code
+            left, right = _expand(masked)
+            if len(left) != 1 or len(left[0]) != 1:
+                raise InputError(
+                    "The left of ~ must be one column or one expression, such as log(y) or "
+                    "I(a - b)."
+                )
+            terms = [tuple(_factor(code, columns) for code in term) for term in right]
+            response = _factor(left[0][0], columns)
+    except InputError:
+        raise
+    except (RecursionError, MemoryError):  # Python's parser raises either on a deep expression
+        raise _too_deep() from None
+    except (FormulaicError, SyntaxError, ValueError, StopIteration) as error:
+        cause = str(getattr(error, "msg", error)).split("\n")[0].rstrip(".")
+        raise InputError(
+            f"Cannot read the formula {text!r}: {_unmask(cause, columns)}. {_EXAMPLE}"
+        ) from None
+    if not terms:
+        raise InputError("The formula has no term. Write y ~ 1 for an intercept alone.")
+    if any(response in term for term in terms):
+        raise InputError(f"{response.name!r} is on both sides of ~. Remove it from the right.")
+    return Formula(response, tuple(sorted(terms, key=len)))
+
+
+def _mask(text: str) -> tuple[str, dict[str, str]]:
+    """Put a placeholder for each column, so that any name works anywhere: `log(Sepal.Width)`."""
+    placeholders: dict[str, str] = {}
+
+    def replace(piece: re.Match[str]) -> str:
+        if name := piece["quoted"] or piece["name"]:
+            return f" {placeholders.setdefault(name.strip(), f'_{len(placeholders)}_')} "
+        return "**" if piece["power"] else piece["kept"] or piece["function"]
+
+    masked = _PIECE.sub(replace, text)
+    return masked, {placeholder: name for name, placeholder in placeholders.items()}
+
+
+def _unmask(code: str, columns: Mapping[str, str]) -> str:
+    def restore(piece: re.Match[str]) -> str:
+        name = columns.get(piece[0])
+        return piece[0] if name is None else name if re.fullmatch(_NAME, name) else f"`{name}`"
+
+    return re.sub(rf"{_QUOTED}|\b_\d+_\b", restore, code)
+
+
+def _expand(masked: str) -> list[list[list[str]]]:
+    """The code of each factor of each term on each side."""
+    bare = re.sub(_QUOTED, "", masked)
+    if max(accumulate((c in "([{") - (c in ")]}") for c in bare), default=0) > MOST_BRACKETS:
+        raise _too_deep()
+    if "`" in bare:
+        raise SyntaxError("a backtick is not closed")
+    left, _, right = bare.partition("~")
+    if not (left.strip() and right.strip()):
+        raise InputError(f"The formula needs a response, then ~, then predictors. {_EXAMPLE}")
+    for token in tokenize(masked):
+        if token.kind.value == "operator" and "|" in token.token:
+            raise InputError(
+                "Group terms such as (1 | g) are not supported. Write C(g) for one fixed effect "
+                "per group, or give a multilevel model to from_numpyro."
+            )
+        if token.token == ".":
+            raise InputError("A dot for all other columns is not supported. Name each predictor.")
+    parser = DefaultFormulaParser(feature_flags={"twosided"})
+    _check_expansion(parser.get_ast(masked))
+    sides = parser.get_terms(masked)
+    if not hasattr(sides, "lhs"):
+        raise SyntaxError("~ must stand between the response and the predictors")
+    return [[_codes(term) for term in side] for side in (sides.lhs, sides.rhs)]
+
+
+def _codes(term: Any) -> list[str]:
+    codes = [factor.expr for factor in term.factors if factor.expr != "1"]
+    if any(f.eval_method.value == "literal" and f.expr != "1" for f in term.factors):
+        raise InputError("A number cannot be a term or part of one. Put arithmetic in I(2 * x).")
+    return codes
+
+
+def _check_expansion(root: Any) -> None:
+    """Count the terms before they are made: thirty names joined by `*` would make a billion."""
+    nodes = [root]
+    for node in nodes:
+        nodes.extend(node.args if isinstance(node, ASTNode) else ())
+    counts: dict[int, int] = {}
+    for node in reversed(nodes):
+        count = 1
+        if isinstance(node, ASTNode):
+            sizes = [counts[id(argument)] for argument in node.args]
+            count = sum(sizes)
+            if node.operator.symbol in ("*", ":"):
+                count = sizes[0] * sizes[1] + count * (node.operator.symbol == "*")
+            elif node.operator.symbol == "**":
+                power = getattr(node.args[1], "token", "")
+                if sizes[0] == 1 or not re.fullmatch("[1-9][0-9]?", power):
+                    raise InputError(
+                        "Write I(x**2) for a square. Outside I(), a power makes interactions, "
+                        "as in (a + b + c)**2, and must be a small whole number."
+                    )
+                count = sizes[0] ** int(power)
+        if count > MOST_TERMS:
+            raise InputError(
+                f"The formula expands to over {MOST_TERMS:,} terms, which is the limit. "
+                "Join predictors with +, and keep * for the interactions that you need."
+            )
+        counts[id(node)] = count
+
+
+def _factor(code: str, columns: Mapping[str, str]) -> Factor:
+    tree = ast.parse(code, mode="eval").body
+    used, level = {}, [tree]
+    for _ in range(MOST_DEPTH):
+        used |= {n.id: columns[n.id] for n in level if isinstance(n, ast.Name) and n.id in columns}
+        level = [c for n in level for c in ast.iter_child_nodes(n) if isinstance(c, ast.expr)]
+    if level:
+        raise _too_deep()
+    if code in columns:
+        return Factor(columns[code], tree, used)
+    name = _unmask(re.sub(rf"({_QUOTED})|\s", lambda piece: piece[1] or "", code), columns)
+    if not used:
+        raise InputError(f"{name} uses no column. {_EXAMPLE}")
+    return Factor(name, tree, used)
+
+
+def _too_deep() -> InputError:
+    return InputError(
+        f"The formula is nested too deeply: the limits are {MOST_BRACKETS} open brackets and "
+        f"{MOST_DEPTH} operations in a row inside a function. Compute that part as a column."
+    )

@@ -1,0 +1,217 @@
+"""The verdict on Markov chains, and whether more draws would improve it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from credibly.errors import listed
+from credibly.results.result import Result
+from credibly.results.scalars import Scalars
+from credibly.trust.diagnostics import FEWEST_DRAWS, Floats
+from credibly.trust.modes import omission
+from credibly.trust.precision import measure
+from credibly.trust.unchecked import non_finite
+from credibly.verdict import TOLERANCE, Level, Verdict
+
+# `docs/verdict.md` gives the reason for each.
+_FEWEST_ESS, _ESS_TO_STOP = 400, 1000
+_MOST_R_HAT, _MOST_R_HAT_OF_MANY, _MANY, _BAD_R_HAT = 1.01, 1.02, 100, 1.1
+_MOST_DIVERGENT, _BAD_DIVERGENT = 0.0025, 0.1
+_LEAST_ENERGY_FRACTION = 0.3
+_MOST_SATURATED = 0.1
+_CONFIDENCE = 0.99
+_NEGLIGIBLE_ERROR = 0.1
+_NAMED = 3
+
+_SEVERITY: dict[Level, int] = {"good": 0, "doubtful": 1, "bad": 2}
+_REPARAMETERISE = (
+    "Write hierarchical effects in non-centred form (mu + tau * z), or give scales tighter priors"
+)
+
+
+class _Finding(NamedTuple):
+    level: Level
+    reason: str
+    lasting: bool = False
+    """Whether it would stand however many more draws were made."""
+
+
+class Examination:
+    """The evidence on one result."""
+
+    def __init__(self, result: Result) -> None:
+        self.result, self._scalars = result, Scalars(result)
+        self._total = self._scalars.chains * self._scalars.draws
+        self._error: float | None = None
+        with np.errstate(all="ignore"):
+            self._findings = sorted(self._examine(), key=lambda f: -_SEVERITY[f.level])
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return Verdict(self._findings[0].level, tuple(f.reason for f in self._findings), self._error)
+
+    def shortfall(self) -> float:
+        """How many times these draws it would take for a good verdict and the ESS to stop at."""
+        if any(finding.lasting and finding.level == "bad" for finding in self._findings):
+            return 0.0
+        passing = all(finding.lasting or finding.level == "good" for finding in self._findings)
+        if passing and self._lowest_ess >= _ESS_TO_STOP and self._is_screened:
+            self._precision = measure(self._scalars, thorough=True)
+        return max(_ESS_TO_STOP / self._lowest_ess, 0.0 if passing else 1.5)
+
+    @property
+    def _is_screened(self) -> bool:
+        return bool(np.isnan(self._precision.diagnostics.ess_bulk).any())
+
+    @property
+    def _ess(self) -> Floats:
+        return np.fmin(self._precision.diagnostics.ess_bulk, self._precision.diagnostics.ess_tail)
+
+    @property
+    def _lowest_ess(self) -> float:
+        return float(np.nanmin(self._ess, initial=np.inf))
+
+    def _names(self, failing: NDArray[np.bool_], badness: Floats) -> str:
+        """The worst of the failing entries. Others may fail that were not examined closely."""
+        worst_first = np.flatnonzero(failing)[np.argsort(-badness[failing], kind="stable")]
+        names = [self._scalars.name(n) for n in self._precision.entries[worst_first[:_NAMED]]]
+        return listed([*names, "others"] if len(worst_first) > _NAMED else names)
+
+    def _examine(self) -> list[_Finding]:
+        if self._scalars.draws < FEWEST_DRAWS:
+            reason = f"{self._scalars.draws} draws in a chain are too few to check. Draw more."
+            return [_Finding("doubtful", reason)]
+        self._precision = precision = measure(self._scalars)
+        findings = list(self._failure())
+        if len(precision.entries):
+            self._error = precision.largest_error(0.5)
+            findings += [*self._mixing(), *self._geometry(), *self._modes()]
+        if all(finding.level == "good" for finding in findings):
+            findings.insert(0, self._assurance())
+        return [*findings, *self._remarks()]
+
+    def _assurance(self) -> _Finding:
+        agreement = "The chains agree" if self._scalars.chains > 1 else "The chain is stable"
+        return _Finding(
+            "good",
+            f"{agreement} (R-hat {np.nanmax(self._precision.diagnostics.r_hat):.3f} at most, ESS "
+            f"{self._lowest_ess:,.0f} at least), and a search found no other mode of any weight. "
+            "This judges the computation, not the model.",
+        )
+
+    def _failure(self) -> Iterator[_Finding]:
+        if len(broken := self._precision.broken):
+            yield _Finding("bad", non_finite([self._scalars.name(n) for n in broken]), lasting=True)
+        elif not len(self._precision.entries):
+            reason = "No chain ever moved. Check that the density is smooth and its gradient right."
+            yield _Finding("bad", reason, lasting=True)
+
+    def _mixing(self) -> Iterator[_Finding]:
+        precision, r_hat = self._precision, self._precision.diagnostics.r_hat
+        assert self._error is not None
+        level: Level = "bad" if self._error > TOLERANCE else "doubtful"
+        most = _MOST_R_HAT_OF_MANY if len(r_hat) > _MANY else _MOST_R_HAT
+        if (worst := np.nanmax(r_hat, initial=1)) > _BAD_R_HAT:
+            yield _Finding(
+                level,
+                f"The chains disagree about {self._names(r_hat > _BAD_R_HAT, r_hat)} (R-hat "
+                f"{worst:.3g}). If more draws do not help, the posterior has several modes or is "
+                "improper: give every parameter a proper prior, and order any labels that can swap.",
+            )
+        elif self._lowest_ess < _FEWEST_ESS:
+            names = self._names(self._ess < _FEWEST_ESS, -self._ess)
+            yield _Finding(
+                level,
+                f"The effective sample size of {names} is as low as {self._lowest_ess:.0f}, and "
+                f"{_FEWEST_ESS} are needed to judge. {self._more_draws}",
+            )
+        elif worst > most:
+            yield _Finding(
+                level,
+                f"The chains do not yet agree about {self._names(r_hat > most, r_hat)} (R-hat "
+                f"{worst:.3f}, above {most}). {self._more_draws}",
+            )
+        elif (limit := precision.largest_error(_CONFIDENCE)) > TOLERANCE:
+            errors = np.fmax(precision.location, precision.spread)
+            names = self._names(errors > errors.max() * 0.8, errors)
+            yield _Finding(
+                level, f"The Monte Carlo error of {names} may reach {limit:.2f}. {self._more_draws}"
+            )
+
+    @property
+    def _more_draws(self) -> str:
+        if self.result.record.get("options", {}).get("draws") or self._is_interrupted:
+            return "Draw more, or leave draws unset to run until there are enough."
+        return "Raise max_evaluations, or reparameterise the model."
+
+    @property
+    def _is_interrupted(self) -> bool:
+        return bool(self.result.record.get("interrupted"))
+
+    def _geometry(self) -> Iterator[_Finding]:
+        statistics = self.result.statistics
+        if count := int(statistics["diverging"].sum()):
+            share, opening = count / self._total, f"{count:,} of {self._total:,} draws diverged"
+            if share <= _MOST_DIVERGENT:
+                yield _Finding("good", f"{opening}, which is too few to matter.")
+            else:
+                yield _Finding(
+                    "bad" if share > _BAD_DIVERGENT else "doubtful",
+                    f"{opening}{self._where(statistics['diverging'])}, so the chains may miss part "
+                    f"of the posterior. {_REPARAMETERISE}; declare any hard limit as a support; or "
+                    "set target_accept=0.99.",
+                    lasting=share > 2 * _MOST_DIVERGENT,
+                )
+        energy = statistics["energy"]
+        fraction = np.median((np.diff(energy) ** 2).mean(axis=1) / energy.var(axis=1))
+        if fraction < _LEAST_ENERGY_FRACTION:
+            yield _Finding(
+                "doubtful",
+                f"The chains move slowly between levels of density (E-BFMI {fraction:.2f}, below "
+                f"{_LEAST_ENERGY_FRACTION}), as in a funnel. {_REPARAMETERISE}.",
+                lasting=self._lowest_ess >= _ESS_TO_STOP,
+            )
+
+    def _where(self, marked: NDArray[np.bool_]) -> str:
+        """Names the entry whose marked draws lie most to one side of its median."""
+        entries = self._precision.entries
+        above = [
+            (values[:, marked] > np.median(values, axis=(1, 2))[:, None]).mean(axis=1)
+            for values in self._scalars.blocks(entries)
+        ]
+        lean = np.concatenate(above) - 0.5
+        worst = np.argmax(np.abs(lean))
+        if abs(lean[worst]) < max(0.2, 1.5 / np.sqrt(marked.sum())):
+            return ""
+        side = "large" if lean[worst] > 0 else "small"
+        return f", mostly where {self._scalars.name(entries[worst])} is {side}"
+
+    def _modes(self) -> Iterator[_Finding]:
+        if self.result.missed_modes is None:
+            reason = "The run was interrupted before its search for other modes. Let it finish."
+            yield _Finding("doubtful", reason, lasting=True)
+        elif (missed := omission(self.result, self._precision)) and missed.error > _NEGLIGIBLE_ERROR:
+            self._error = max(self._error or 0.0, missed.error)
+            yield _Finding(
+                "bad" if missed.error > TOLERANCE else "doubtful",
+                f"The chains never visit a region that holds roughly {missed.share:.1%} of the "
+                f"mass, where {self._scalars.name(missed.entry)} is near {missed.missed_at:.3g} "
+                f"and not {missed.drawn_at:.3g}. If labels or signs can swap, constrain them; "
+                "otherwise fit each mode apart, with priors that separate them.",
+                lasting=True,
+            )
+
+    def _remarks(self) -> Iterator[_Finding]:
+        if (heavy := self._precision.heavy).any():
+            yield _Finding(
+                "good",
+                f"The tails of {self._names(heavy, self._precision.spread)} are heavy, so the "
+                "median and the central 68% interval are judged, not the mean and the sd.",
+            )
+        steps, most = self.result.statistics["n_steps"], self.result.record["max_steps"]
+        if (share := np.mean(steps >= most)) > _MOST_SATURATED:
+            reason = f"{share:.0%} of trajectories reached max_depth, which slows the chains."
+            yield _Finding("good", reason)
