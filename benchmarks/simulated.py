@@ -56,7 +56,9 @@ def grouped_counts_data(rng):
 
 def ordinal(x, y):
     ordered = dist.transforms.OrderedTransform()
-    cuts = numpyro.sample("cuts", dist.TransformedDistribution(dist.Normal(0, 2).expand([4]), ordered))
+    cuts = numpyro.sample(
+        "cuts", dist.TransformedDistribution(dist.Normal(0, 2).expand([4]), ordered)
+    )
     numpyro.sample("y", dist.OrderedLogistic(x @ normal("beta", size=x.shape[1:]), cuts), obs=y)
 
 

@@ -121,8 +121,8 @@ def conditioned_scan():
 
 def branches():
     x = sample("x", dist.Normal(0, 1))
-    left = lambda _: sample("z", dist.Normal(x, 1))  # noqa: E731
-    cond(x > 0, left, lambda _: sample("z", dist.Normal(0, 2)), None)
+    left = lambda _: sample("z", dist.Normal(x, 1.0))  # noqa: E731
+    cond(x > 0, left, lambda _: sample("z", dist.Normal(0.0, 2.0)), None)
 
 
 def masks_and_scales():
@@ -214,7 +214,8 @@ def test_density_and_gradient_are_numpyros(program, density_of, rng):
 
 
 def values_at(model, position):
-    return Target(model).constrainer(1)(np.asarray(position, float)[None])
+    with jax.enable_x64():
+        return Target(model).constrainer(1)(np.asarray(position, float)[None])
 
 
 def test_parameters_and_deterministic_sites_are_reported_in_order_with_their_plates():
@@ -339,9 +340,121 @@ def test_a_model_may_read_a_data_frame(density_of):
     assert density_of(model)([0.5])[0] == pytest.approx(regression_density(0.5))
 
 
-def test_series_as_arguments_work_or_are_refused_with_the_fix(density_of):
-    with pytest.raises(InputError, match="to_numpy"):
-        from_numpyro(regression, pd.Series(X), pd.Series(Y))
+@pytest.mark.parametrize("kind", [list, tuple, pd.Series, pd.array])
+def test_observations_may_be_any_sequence(kind, density_of):
+    model = from_numpyro(regression, X, kind(Y))
+    assert density_of(model)([0.5])[0] == pytest.approx(regression_density(0.5))
+
+
+@pytest.mark.parametrize(("kind", "fix"), [(pd.Series, "to_numpy"), (list, r"np\.asarray")])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a, column: dist.Normal(a[0] * column),
+        lambda a, column: dist.Normal(a[column]),
+        lambda a, column: dist.Normal(a[0], column),
+    ],
+    ids=["factor", "index", "scale"],
+)
+def test_a_container_that_jax_cannot_use_is_named_with_the_fix(kind, fix, use):
+    def program(column):
+        sample("y", use(sample("a", dist.Normal().expand([4])), column), obs=Y)
+
+    with pytest.raises(InputError, match=f"column is a {kind.__name__}, .*{fix}"):
+        Target(from_numpyro(program, column=kind((GROUP + 1).tolist())))
+
+
+@pytest.mark.parametrize(
+    ("y", "cause"),
+    [(np.ma.masked_invalid(GAPS), "masked"), (Y.astype(str), "text"), (Y * 1j, "complex")],
+)
+def test_observations_that_are_not_plain_numbers_are_refused_by_name(y, cause):
+    with pytest.raises(InputError, match=f"'y' .*{cause}"):
+        from_numpyro(regression, X, y)
+
+
+def test_an_array_that_jax_has_used_in_float32_keeps_its_digits(density_of):
+    y = Y + 1e-9
+    earlier = jax.make_jaxpr(lambda mean: y - mean)(0.0)
+    value, _ = density_of(from_numpyro(regression, X, y))([0.5])
+    assert earlier.out_avals[0].dtype == np.float32
+    assert value == pytest.approx(regression_density(0.5, y=y), rel=1e-13)
+
+
+def test_a_model_may_call_numpy_on_a_float32_jax_array(density_of):
+    model = from_numpyro(lambda y: sample("a", dist.Normal(np.median(y))), jnp.float32([1, 2, 9]))
+    assert density_of(model)([0.0])[1] == pytest.approx([2])
+
+
+def test_an_explicit_float32_is_refused_with_the_fix():
+    def program():
+        rho = sample("rho", dist.Normal())
+        scan(lambda last, y: (rho * last + y, None), jnp.zeros((), jnp.float32), Y)
+
+    with pytest.raises(InputError, match="mixes float32"):
+        from_numpyro(program)
+
+
+def test_a_plates_indices_may_index_numpy_data(density_of):
+    def program():
+        slope = sample("slope", dist.Normal(0, 1))
+        with plate("row", 6) as rows:
+            sample("y", dist.Normal(slope * X[rows], 1), obs=Y[rows])
+
+    assert density_of(from_numpyro(program))([0.5])[0] == pytest.approx(regression_density(0.5))
+
+
+def test_scopes_around_and_inside_a_scan_keep_sites_and_jacobians_apart(density_of, rng):
+    def series(rate):
+        def step(last, _):
+            with handlers.scope(prefix="step"):
+                return sample("x", dist.Exponential(rate)), None
+
+        scan(step, 1.0, None, length=2)
+
+    def program():
+        handlers.scope(series, "slow")(1.0)
+        handlers.scope(series, "fast")(3.0)
+
+    model, free = from_numpyro(program), rng.normal(size=4)
+    assert model.layout.shapes == {"slow/step/x": (2,), "fast/step/x": (2,)}
+    assert density_of(model)(free)[1] == pytest.approx(1 - np.array([1, 1, 3, 3]) * np.exp(free))
+
+
+def test_hiding_deterministic_sites_does_not_hide_a_jacobian(density_of):
+    def program():
+        deterministic("twice", 2 * sample("x", dist.Exponential(1.0)))
+
+    model = from_numpyro(handlers.block(program, hide_fn=lambda site: site["type"] != "sample"))
+    assert list(Target(model).variables) == ["x"]
+    assert density_of(model)([0.4])[0] == pytest.approx(0.4 - np.exp(0.4))
+
+
+def test_a_param_that_a_key_initialises_is_the_same_in_every_trace(density_of):
+    def program():
+        sample("x", dist.Normal(numpyro.param("shift", jax.random.normal), 1))
+
+    first, second = (density_of(from_numpyro(program))([0.0])[1] for _ in range(2))
+    assert first == second != 0
+
+
+def test_a_latent_point_mass_is_refused_with_the_fix():
+    def program():
+        with plate("group", 3):
+            sample("copy", dist.Delta(sample("x", dist.Normal()).sum()))
+
+    with pytest.raises(InputError, match=r"'copy' has a Delta .*deterministic"):
+        from_numpyro(program)
+
+
+def test_a_deterministic_site_may_be_a_list_or_a_constant():
+    def program():
+        x = sample("x", dist.Normal())
+        deterministic("pair", [x, -x])
+        deterministic("rows", 6)
+
+    values = values_at(from_numpyro(program), [0.5])
+    assert (values["pair"].tolist(), values["rows"].tolist()) == ([[0.5, -0.5]], [6])
 
 
 @pytest.mark.parametrize("narrow", [np.float32, jnp.float32])

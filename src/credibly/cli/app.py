@@ -1,7 +1,7 @@
 """The commands and their options. Heavy imports wait until a command runs, so help is instant."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -55,8 +55,11 @@ def fit(
 
     Exits with 0 after a finished fit, 2 on bad input, and 130 after Ctrl-C.
     """
-    options = {name: n for name, n in {"chains": chains, "draws": draws}.items() if n is not None}
+    counts = {"chains": chains, "draws": draws}
+    options: dict[str, Any] = {name: n for name, n in counts.items() if n is not None}
     with output.plain_failures():
+        if "~" in str(file) and "~" not in formula and not file.exists():
+            raise InputError('The file comes first, then the formula: fit data.csv "y ~ x".')
         if out is not None:
             _check_destination(out, file)
         with output.plain_warnings():

@@ -40,7 +40,11 @@ class Method(Protocol):
 
 
 def check_integer(name: str, value: Any, least: int, most: float = float("inf")) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
         limits = f"of at least {least}" if most == float("inf") else f"from {least} to {most:,}"
         raise InputError(f"{name} must be a whole number {limits}, not {value!r}.")
 

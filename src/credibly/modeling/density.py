@@ -10,9 +10,11 @@ from numpyro.distributions import constraints
 
 from credibly.compiler.simplify import trace
 from credibly.errors import InputError, unknown
+from credibly.modeling.arguments import as_numbers, check_function, check_names
 from credibly.modeling.precision import upcast
 from credibly.modeling.protocols import Axes, Evaluation, Term
 from credibly.modeling.supports import bijection, constrain_all, layout_of
+from credibly.modeling.tracing import tracing
 
 
 class DensityModel:
@@ -24,22 +26,31 @@ class DensityModel:
         init: Mapping[str, Any],
         supports: Mapping[str, Any],
     ) -> None:
+        check_function(log_density, "log_density")
         if not isinstance(init, Mapping) or not init:
             raise InputError('init must map each parameter to a first value, as in {"mu": 0.0}.')
+        check_names(init, "init")
+        if not isinstance(supports, Mapping):
+            raise InputError('supports must be a dict such as {"sigma": constraints.positive}.')
         for name in supports.keys() - init.keys():
             raise unknown("parameter in supports", name, init)
-        init = {name: np.array(value, np.float64) for name, value in init.items()}
+        init = {k: np.array(as_numbers(f"init[{k!r}]", v), float) for k, v in init.items()}
         self._log_density = log_density
         self._supports = upcast({name: supports.get(name, constraints.real) for name in init})
-        self.layout = layout_of(self._supports, {name: v.shape for name, v in init.items()})
         self.axes = Axes()
-        self._centre = np.concatenate([self._free(name, v).ravel() for name, v in init.items()])
+        with tracing():
+            self.layout = layout_of(self._supports, {name: v.shape for name, v in init.items()})
+            self._centre = np.concatenate([self._free(name, v).ravel() for name, v in init.items()])
 
     def _free(self, name: str, value: Any) -> Any:
         support = self._supports[name]
-        with jax.enable_x64():
-            graph = trace(lambda: (support(value), bijection(name, support).inv(value)), final=True)
-            inside, free = map(np.asarray, graph.bind()())
+
+        def invert() -> tuple[Any, Any]:
+            natural = jnp.asarray(value)
+            return support(natural), bijection(name, support).inv(natural)
+
+        # Tracing folds the common transforms in NumPy, where a direct call would compile them.
+        inside, free = map(np.asarray, trace(invert, final=True).bind()())
         if not (inside.all() and np.isfinite(free).all()):
             raise InputError(
                 f"init[{name!r}] is {value}, which is not strictly inside {support!r}. "
@@ -72,4 +83,4 @@ def from_density(
         init: A value of each parameter. It gives the shapes, and chains start around it.
         supports: A NumPyro constraint for each parameter that is not free to take any value.
     """
-    return DensityModel(log_density, init, supports or {})
+    return DensityModel(log_density, init, {} if supports is None else supports)

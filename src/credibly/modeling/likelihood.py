@@ -9,9 +9,11 @@ import numpy as np
 from numpyro.distributions import Distribution
 
 from credibly.errors import InputError, listed
+from credibly.modeling.arguments import as_numbers, check_function, check_names
 from credibly.modeling.precision import upcast, warn_of_lost_precision
 from credibly.modeling.protocols import Axes, Evaluation, Term
 from credibly.modeling.supports import constrain_all, layout_of
+from credibly.modeling.tracing import tracing
 
 LogLikelihood = Callable[[dict[str, Any], dict[str, Any]], Any]
 
@@ -28,12 +30,16 @@ def check_priors(priors: Any, argument: str) -> None:
             )
 
 
+def _columns(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: as_numbers(f"data[{name!r}]", column) for name, column in data.items()}
+
+
 def _count_rows(data: Mapping[str, Any]) -> int:
     for name, column in data.items():
-        if column.ndim == 0 or not (column.dtype.kind in "biuf" or isinstance(column, jax.Array)):
+        if column.ndim == 0:
             raise InputError(
-                f"data[{name!r}] must be an array of numbers with one entry per row. Code labels "
-                "as integers, and let log_likelihood close over any constant."
+                f"data[{name!r}] must have one entry per row. Let log_likelihood close over any "
+                "constant."
             )
     lengths = {name: len(column) for name, column in data.items()}
     if len(set(lengths.values())) != 1:
@@ -48,16 +54,23 @@ class LikelihoodModel:
     def __init__(
         self, log_likelihood: LogLikelihood, prior: Mapping[str, Any], data: Mapping[str, Any]
     ) -> None:
+        check_function(log_likelihood, "log_likelihood")
         check_priors(prior, "prior")
-        if not hasattr(data, "items"):
+        check_names(prior, "prior")
+        if not (isinstance(data, Mapping) or hasattr(data, "columns")):
             raise InputError('data must be a dict of arrays, such as {"y": y}.')
         self._log_likelihood = log_likelihood
         self._prior = upcast(dict(prior))
-        self._data = {k: v if isinstance(v, jax.Array) else np.asarray(v) for k, v in data.items()}
-        self._rows = _count_rows(self._data)
-        warn_of_lost_precision(self._data)
-        self.layout = layout_of(self._supports, {k: v.shape() for k, v in self._prior.items()})
+        self._data = data
+        columns = _columns(data)
+        _count_rows(columns)
+        warn_of_lost_precision(columns)
+        with tracing():
+            jax.eval_shape(lambda: self._find_shapes())
         self.axes = Axes()
+
+    def _find_shapes(self) -> None:
+        self.layout = layout_of(self._supports, {k: v.shape() for k, v in self._prior.items()})
 
     @property
     def _supports(self) -> dict[str, Any]:
@@ -69,15 +82,17 @@ class LikelihoodModel:
     def evaluate(self, position: jax.Array) -> Evaluation:
         terms, params = constrain_all(self.layout, self._supports, position)
         terms += [Term(name, prior.log_prob(params[name])) for name, prior in self._prior.items()]
-        rows = self._log_likelihood(dict(params), upcast(self._data))
-        if rows is None or jnp.shape(rows) != (self._rows,):
+        data = upcast(_columns(self._data))
+        count = _count_rows(data)
+        rows = self._log_likelihood(dict(params), dict(data))
+        if rows is None or jnp.shape(rows) != (count,):
             got = "None" if rows is None else f"shape {jnp.shape(rows)}"
             raise InputError(
-                f"log_likelihood must return one value per row, shape ({self._rows},), not {got}. "
+                f"log_likelihood must return one value per row, shape ({count},), not {got}. "
                 "Do not sum over rows, and look for a column of shape (n, 1) that broadcasts "
                 "against one of shape (n,)."
             )
-        return Evaluation([*terms, Term("log_likelihood", rows, self._data)], params)
+        return Evaluation([*terms, Term("log_likelihood", rows, data)], params)
 
 
 def from_likelihood(
@@ -88,6 +103,6 @@ def from_likelihood(
     Args:
         log_likelihood: Takes `(params, data)` and returns one value per row, with `jax.numpy`.
         prior: A NumPyro distribution for each parameter. It gives the shape and the support.
-        data: Arrays whose first axis is the row.
+        data: Arrays whose first axis is the row, or a DataFrame. They are read again at each fit.
     """
     return LikelihoodModel(log_likelihood, prior, data)

@@ -17,11 +17,13 @@ def upcast(tree: Any) -> Any:
 
     def widen(leaf: Any) -> Any:
         if not _is_narrow(leaf):
-            return leaf
+            # JAX remembers an array's conversion by its identity, also one made in float32.
+            return leaf.view() if type(leaf) is np.ndarray else leaf
         wide = np.asarray(leaf, np.float64)
         return jax.device_put(wide) if isinstance(leaf, jax.Array) else wide
 
-    with jax.enable_x64():
+    # Inside a trace `device_put` would give a tracer, on which the model could not call NumPy.
+    with jax.enable_x64(), jax.ensure_compile_time_eval():
         return _map_leaves(widen, tree)
 
 

@@ -16,7 +16,8 @@ def bijection(name: str, support: Any) -> Any:
         raise InputError(
             f"{name!r} is a discrete parameter, and gradients cannot move it. Sum it out: use "
             "dist.MixtureSameFamily for a mixture, or add the logsumexp over its values with "
-            "numpyro.factor. If it is data, pass it as obs=."
+            "numpyro.factor. If it is data, pass it as obs=; if it is a prediction, draw it after "
+            "the fit."
         )
     try:
         return biject_to(support)

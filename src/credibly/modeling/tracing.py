@@ -10,6 +10,9 @@ import jax
 from credibly.errors import InputError
 from credibly.modeling.protocols import Differentiable
 
+UNTRACEABLE = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
+"""What JAX raises where code needs the value of an array that is being traced."""
+
 _lock = threading.RLock()  # NumPyro keeps its handlers in one global stack
 
 
@@ -21,11 +24,19 @@ def tracing() -> Iterator[None]:
         warnings.filterwarnings("ignore", "Out-of-support values")
         try:
             yield
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        except UNTRACEABLE as error:
             raise InputError(
                 "JAX cannot trace this model. On anything that depends on a parameter, use "
                 "jax.numpy in place of NumPy, SciPy and math, and jnp.where in place of `if`. "
                 f"Wrap an array in jnp.asarray before a traced index. JAX says: {error}"
+            ) from error
+        except TypeError as error:
+            if "float32" not in str(error) or "float64" not in str(error):
+                raise
+            raise InputError(
+                "The model mixes float32 with the float64 that inference runs in. Drop any "
+                "explicit dtype. Pass an array from outside the model as an argument, or close "
+                f"over a fresh copy, np.array(x, float). JAX says: {error}"
             ) from error
 
 

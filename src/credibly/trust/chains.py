@@ -51,7 +51,9 @@ class Examination:
 
     @cached_property
     def verdict(self) -> Verdict:
-        return Verdict(self._findings[0].level, tuple(f.reason for f in self._findings), self._error)
+        return Verdict(
+            self._findings[0].level, tuple(f.reason for f in self._findings), self._error
+        )
 
     def shortfall(self) -> float:
         """How many times these draws it would take for a good verdict and the ESS to stop at."""
@@ -193,7 +195,9 @@ class Examination:
         if self.result.missed_modes is None:
             reason = "The run was interrupted before its search for other modes. Let it finish."
             yield _Finding("doubtful", reason, lasting=True)
-        elif (missed := omission(self.result, self._precision)) and missed.error > _NEGLIGIBLE_ERROR:
+        elif (
+            missed := omission(self.result, self._precision)
+        ) and missed.error > _NEGLIGIBLE_ERROR:
             self._error = max(self._error or 0.0, missed.error)
             yield _Finding(
                 "bad" if missed.error > TOLERANCE else "doubtful",

@@ -112,6 +112,8 @@ def measure(scalars: Scalars, *, thorough: bool = False) -> Precision:
             diagnostics[:, these] = found = diagnose(values)
             location[these], spread[these] = _errors(values, heavy[these], found)
     if len(examined):  # the others ranked better than these, so their quick figures are capped
-        location, spread = (np.fmin(e, np.nanmax(e[examined], initial=0)) for e in (location, spread))
+        location, spread = (
+            np.fmin(e, np.nanmax(e[examined], initial=0)) for e in (location, spread)
+        )
     broken = np.flatnonzero(finite == 0)
     return Precision(entries, location, spread, heavy, Diagnostics(*diagnostics), broken)

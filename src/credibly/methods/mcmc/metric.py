@@ -61,7 +61,9 @@ class Metric(NamedTuple):
         basis, excess = np.zeros((MAX_RANK, size)), np.zeros(MAX_RANK)
         basis[:rank], excess[:rank] = self.basis, self.stretch - 1
         blocks = np.int64(-(-rank // _BLOCK))
-        return LowRank(self.scale, basis.reshape(-1, _BLOCK, size), excess.reshape(-1, _BLOCK), blocks)
+        return LowRank(
+            self.scale, basis.reshape(-1, _BLOCK, size), excess.reshape(-1, _BLOCK), blocks
+        )
 
 
 class Dense(NamedTuple):

@@ -95,5 +95,6 @@ def fit_metric(positions: Floats, gradients: Floats, previous: Metric, work: flo
                 continue  # overflow far out in the tails
         scored = np.linspace(0, count - 1, min(count, 2 * _SCORED_DRAWS)).astype(int)
         costs = np.array([_cost(m, draws[scored], gradients[scored], work) for m in candidates])
-        if OPT.get("debug"): print("   ", np.round(costs / costs.min(), 2), [len(c.basis) for c in candidates])
+        if OPT.get("debug"):
+            print("   ", np.round(costs / costs.min(), 2), [len(c.basis) for c in candidates])
         return candidates[int(np.argmin(np.nan_to_num(costs, nan=np.inf)))]

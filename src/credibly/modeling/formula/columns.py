@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from credibly.errors import InputError
+from credibly.modeling.formula.syntax import spell
 from credibly.modeling.formula.table import Table
 
 Array = NDArray[np.float64]
@@ -61,7 +62,8 @@ def read_column(table: Table, name: str) -> Array | Labels:
     elif not _is_text(cells):
         raise InputError(
             f"{name!r} holds {cells.dtype} values, such as {quote(table, name, 0)}. Convert "
-            f"dates and times to numbers, such as days since the first, or write C({name})."
+            "dates and times to numbers, such as days since the first, or write "
+            f"C({spell(name)})."
         )
     elif np.isnan(numbers := _parse(cells)).any():
         labels = as_labels(cells)
@@ -90,16 +92,25 @@ def look_alikes(name: str, labels: Labels) -> list[str]:
     return []
 
 
+def number(text: str) -> float:
+    """NaN unless the text is a number."""
+    try:
+        return np.nan if "_" in text else float(text)  # Python reads the label 1_2 as 12
+    except ValueError:
+        return np.nan
+
+
 def _is_text(cells: pd.Series) -> bool:
     return cells.dtype == object or isinstance(cells.dtype, pd.StringDtype)
 
 
 def _parse(cells: pd.Series) -> Array:
     """NaN where a cell is no number."""
-    numbers = pd.to_numeric(cells, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    if np.isnan(numbers).all() and (words := cells.str.lower()).isin(_BOOLEANS).all():
-        return words.map(_BOOLEANS).to_numpy(np.float64)
-    return numbers
+    codes, distinct = pd.factorize(cells)
+    words = [word.lower().replace("\u2212", "-") for word in distinct.tolist()]
+    if set(words) <= set(_BOOLEANS):
+        words = [_BOOLEANS[word] for word in words]
+    return np.array([number(word) for word in words])[codes]
 
 
 def _refuse_disguise(table: Table, name: str, labels: Labels, unread: NDArray[np.bool_]) -> None:
@@ -110,7 +121,7 @@ def _refuse_disguise(table: Table, name: str, labels: Labels, unread: NDArray[np
         rows = matches[labels.codes]
         return rows if max(matches.mean(), rows.mean()) >= 0.5 else None
 
-    otherwise = f"If the values are labels, write C({name})."
+    otherwise = f"If the values are labels, write C({spell(name)})."
     if (dates := mostly(_DATE.match)) is not None:
         raise InputError(
             f"{name!r} holds dates or times, such as {quote(table, name, int(dates.argmax()))}. "

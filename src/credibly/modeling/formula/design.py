@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations, product
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,7 +70,8 @@ def build_design(formula: Formula, table: Table) -> Design:
             cautions += look_alikes(factor.name, value)
     _check_size(formula, values)
 
-    names, columns, baseline = [], [], []
+    names: list[str] = []
+    columns, baseline = [], []
     for block, is_baseline in _blocks(formula, values):
         for parts in product(*(_columns(f, values[f], first) for f, first in block.items())):
             if len(names) == MOST_COLUMNS:
@@ -140,9 +142,7 @@ def _blocks(formula: Formula, values: Values) -> Iterator[tuple[Block, bool]]:
             yield ordered, not numeric and not any(block.values())
 
 
-def _columns(
-    factor: Factor, value: Array | Labels, first: int
-) -> list[tuple[str, NDArray[np.generic]]]:
+def _columns(factor: Factor, value: Array | Labels, first: int) -> list[tuple[str, NDArray[Any]]]:
     if not isinstance(value, Labels):
         return [(factor.name, value)]
     levels = list(enumerate(value.levels))[first:]
@@ -184,5 +184,7 @@ def orthogonalise(design: Design) -> Basis:
 def _constant(name: str, value: str) -> InputError:
     return InputError(
         f"{name!r} is constant: it is {value} in every complete row, so the data say nothing of "
-        "its effect. Take it out of the formula; in an interaction, merge the levels that never meet."
+        "its effect. Take it out of the formula."
+        + " In an interaction, merge the levels that never meet."
+        * (":" in name)
     )

@@ -37,6 +37,7 @@ _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "sin": np.sin,
     "sqrt": np.sqrt,
 }
+_CALLABLE = ["C", "I", *_FUNCTIONS]
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -82,8 +83,8 @@ class _Walk:
             case ast.Compare(left=left, ops=ops, comparators=others):
                 return reduce(np.multiply, map(self._compare, ops, [left, *others], others))
             case ast.Call(func=ast.Name(id=function), args=arguments, keywords=keywords):
-                if function not in (known := ["C", "I", *_FUNCTIONS]):
-                    raise unknown("function", function, known)
+                if function not in _CALLABLE:
+                    raise self._not_allowed()
                 if len(arguments) != 1 or keywords:
                     raise InputError(f"In {self._factor.name}, give {function} one argument.")
                 if function == "C":
@@ -102,6 +103,12 @@ class _Walk:
     def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> Array:
         if type(op) not in _OPERATORS:
             raise self._not_allowed()
+        # `x > 0 & z > 1` parses as `x > (0 & z) > 1`, which nobody means.
+        if any(isinstance(getattr(s, "op", None), ast.BitAnd | ast.BitOr) for s in (left, right)):
+            raise InputError(
+                f"In {self._factor.name}, put each comparison in brackets, as in "
+                "I((x > 0) & (z > 0))."
+            )
         for column, label in ((left, right), (right, left)):
             match label, op:
                 case ast.Constant(value=str(level)), ast.Eq() | ast.NotEq():
@@ -135,6 +142,6 @@ class _Walk:
     def _not_allowed(self) -> InputError:
         return InputError(
             f"{self._factor.name} is not allowed. A formula may hold columns, numbers, "
-            f"arithmetic, comparisons, and the functions C, I, {listed(_FUNCTIONS)}. Compute "
-            "anything else as a column."
+            f"arithmetic, comparisons, and the functions {listed(_CALLABLE, len(_CALLABLE))}, "
+            "with no prefix such as np. Compute anything else as a column."
         )

@@ -63,7 +63,10 @@ def from_formula(
     if link is not None and link not in links:
         raise unknown(f"link for the {family} family:", link, links)
     parsed = parse(formula)
-    table, dropped = as_table(data).complete(parsed.columns)
+    table = as_table(data)
+    for name in parsed.mentioned:  # or a slip in `a * b - a:bb` would silently keep the term
+        table.locate(name)
+    table, dropped = table.complete(parsed.columns)
     warn_of_lost_precision(
         {
             repr(name): cells.to_numpy()

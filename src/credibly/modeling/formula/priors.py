@@ -37,7 +37,8 @@ def read_priors(priors: Any, coefficients: list[str], scales: Sequence[str]) -> 
                 f"priors[{name!r}] must be a continuous distribution of one number, such as "
                 f"Normal(0, 1), not {type(prior).__name__} of shape {prior.shape()}."
             )
-        if name in scales and not getattr(prior.support, "lower_bound", -1) >= 0:
+        support = getattr(prior.support, "base_constraint", prior.support)  # of an ImproperUniform
+        if name in scales and not getattr(support, "lower_bound", -1) >= 0:
             raise InputError(
                 f"{name!r} is positive, but priors[{name!r}] allows negative values. Use one "
                 "such as HalfNormal(1), or TruncatedNormal(1, 0.5, low=0)."
@@ -60,10 +61,10 @@ def normal_priors(
     # the prior would fight the data in `year * group`, whose coefficients are huge and cancel.
     per_unit = np.array([linalg.norm(row) for row in basis.to_centred])
     rows = basis.to_centred.copy()
-    means = location * design.baseline
+    means = np.where(design.baseline, location, 0.0)
     sds = _WIDTH * spread * np.where(design.baseline, 1.0, per_unit)
     for j, name in enumerate(design.names):
-        if is_normal(prior := given.get(name)):
+        if name in given and is_normal(prior := given[name]):
             rows[j], means[j], sds[j] = basis.to_coefficients[j], prior.loc, prior.scale
     return NormalPriors(rows, means, sds)
 

@@ -73,7 +73,7 @@ class Regression:
         self.priors = {}
         for j, name in enumerate(design.names):
             where = design.baseline[j] and not design.baseline.all()
-            self.priors[name] = f"Normal({normal.means[j] + 0:.4g}, {normal.sds[j]:.4g})" + (
+            self.priors[name] = f"Normal({normal.means[j]:.4g}, {normal.sds[j]:.4g})" + (
                 ", with the predictors at their means" if where else ""
             )
         self.priors |= {

@@ -66,8 +66,8 @@ class GivenPrior:
             kept = np.flatnonzero(heights >= heights.max() - _NEGLIGIBLE)
             if zoom == _MOST_ZOOMS or (zoom and np.ptp(kept) > _POINTS // 8):
                 break
-            ends = free[[max(kept[0] - 1, 0), min(kept[-1] + 1, _POINTS - 1)]]
-            free = np.linspace(*ends, _POINTS)
+            low, high = free[max(kept[0] - 1, 0)], free[min(kept[-1] + 1, _POINTS - 1)]
+            free = np.linspace(low, high, _POINTS)
         weights = np.exp(heights[kept] - heights.max())
         self._centre, self._spread = _moments(free[kept], weights)
         self.mean, self.sd = _moments(values[kept], weights)

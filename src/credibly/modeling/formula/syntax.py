@@ -2,6 +2,7 @@
 
 import ast
 import re
+import unicodedata
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -47,10 +48,15 @@ class Factor:
 
 @dataclass(frozen=True)
 class Formula:
-    """A response and its terms, each a product of factors. The intercept is the empty product."""
+    """A response and its terms, each a product of factors. The intercept is the empty product.
+
+    Attributes:
+        mentioned: Every column in the text, also one whose terms were all subtracted.
+    """
 
     response: Factor
     terms: tuple[tuple[Factor, ...], ...]
+    mentioned: tuple[str, ...]
 
     @property
     def columns(self) -> list[str]:
@@ -66,7 +72,7 @@ def parse(text: str) -> Formula:
             f"The formula has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}. "
             "Shorten the names of the columns, or use from_likelihood."
         )
-    masked, columns = _mask(text)
+    masked, columns = _mask(unicodedata.normalize("NFC", text))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python's remarks on the text as code
@@ -83,15 +89,22 @@ def parse(text: str) -> Formula:
     except (RecursionError, MemoryError):  # Python's parser raises either on a deep expression
         raise _too_deep() from None
     except (FormulaicError, SyntaxError, ValueError, StopIteration) as error:
-        cause = str(getattr(error, "msg", error)).split("\n")[0].rstrip(".")
+        cause = str(getattr(error, "msg", error)).split("\n")[0].split(". Perhaps")[0]
+        if {"and", "or"} & set(columns.values()):
+            cause = "write & for and, and | for or, as in I((x > 0) & (z > 0))"
         raise InputError(
-            f"Cannot read the formula {text!r}: {_unmask(cause, columns)}. {_EXAMPLE}"
+            f"Cannot read the formula {text!r}: {_unmask(cause.rstrip('.'), columns)}. {_EXAMPLE}"
         ) from None
     if not terms:
         raise InputError("The formula has no term. Write y ~ 1 for an intercept alone.")
     if any(response in term for term in terms):
         raise InputError(f"{response.name!r} is on both sides of ~. Remove it from the right.")
-    return Formula(response, tuple(sorted(terms, key=len)))
+    return Formula(response, tuple(sorted(terms, key=len)), tuple(columns.values()))
+
+
+def spell(column: str) -> str:
+    """A column as a formula must write it."""
+    return column if re.fullmatch(_NAME, column) else f"`{column}`"
 
 
 def _mask(text: str) -> tuple[str, dict[str, str]]:
@@ -101,6 +114,8 @@ def _mask(text: str) -> tuple[str, dict[str, str]]:
     def replace(piece: re.Match[str]) -> str:
         if name := piece["quoted"] or piece["name"]:
             return f" {placeholders.setdefault(name.strip(), f'_{len(placeholders)}_')} "
+        if piece["function"] in ("factor", "as.factor"):
+            raise InputError(f"Write C(x) for {piece['function']}(x).")
         return "**" if piece["power"] else piece["kept"] or piece["function"]
 
     masked = _PIECE.sub(replace, text)
@@ -109,8 +124,7 @@ def _mask(text: str) -> tuple[str, dict[str, str]]:
 
 def _unmask(code: str, columns: Mapping[str, str]) -> str:
     def restore(piece: re.Match[str]) -> str:
-        name = columns.get(piece[0])
-        return piece[0] if name is None else name if re.fullmatch(_NAME, name) else f"`{name}`"
+        return spell(columns[piece[0]]) if piece[0] in columns else piece[0]
 
     return re.sub(rf"{_QUOTED}|\b_\d+_\b", restore, code)
 
@@ -131,14 +145,33 @@ def _expand(masked: str) -> list[list[list[str]]]:
                 "Group terms such as (1 | g) are not supported. Write C(g) for one fixed effect "
                 "per group, or give a multilevel model to from_numpyro."
             )
+        if token.token in ("[", "]"):
+            raise SyntaxError("only round brackets can group terms")
         if token.token == ".":
             raise InputError("A dot for all other columns is not supported. Name each predictor.")
     parser = DefaultFormulaParser(feature_flags={"twosided"})
-    _check_expansion(parser.get_ast(masked))
-    sides = parser.get_terms(masked)
+    inert = _without_code(masked)
+    _check_expansion(parser.get_ast(inert))
+    sides = parser.get_terms(inert)
     if not hasattr(sides, "lhs"):
         raise SyntaxError("~ must stand between the response and the predictors")
     return [[_codes(term) for term in side] for side in (sides.lhs, sides.rhs)]
+
+
+def _without_code(masked: str) -> str:
+    """Quote each expression as a name: formulaic's parser runs calls that it finds left of `~`."""
+
+    def inert(token: Any) -> str:
+        if token.kind.value == "python":
+            code = ast.unparse(ast.parse(token.token.strip(), mode="eval"))
+            return "`" + code.replace("`", r"\x60") + "`"
+        is_word = token.kind.value == "operator" and re.search(r"\w", token.token)
+        return f"%{token.token}%" if is_word else token.token
+
+    text = " ".join(map(inert, tokenize(masked)))
+    if any(token.kind.value == "python" for token in tokenize(text)):
+        raise SyntaxError("its quotes or brackets do not match")
+    return text
 
 
 def _codes(term: Any) -> list[str]:
@@ -179,7 +212,8 @@ def _check_expansion(root: Any) -> None:
 
 def _factor(code: str, columns: Mapping[str, str]) -> Factor:
     tree = ast.parse(code, mode="eval").body
-    used, level = {}, [tree]
+    used: dict[str, str] = {}
+    level = [tree]
     for _ in range(MOST_DEPTH):
         used |= {n.id: columns[n.id] for n in level if isinstance(n, ast.Name) and n.id in columns}
         level = [c for n in level for c in ast.iter_child_nodes(n) if isinstance(c, ast.expr)]

@@ -4,8 +4,10 @@ import csv
 import io
 import os
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +20,21 @@ _SEPARATORS = ",;\t|"
 # Not pandas' own list, which holds "None": that is a common label.
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"]
 _TITLE_ROWS = 20
+_DECIMAL_COMMA = re.compile(r'(?:^|;)[ "]*(-?[\d.]*\d,\d+)[ "]*(?:;|$)', re.MULTILINE)
+_GROUPED = r"-?(?:0|[1-9]\d{0,2}(?:\.\d{3})*)"
 
 
 @dataclass(frozen=True)
 class Table:
-    """Cells, and the file that they came from. A file's rows are numbered as in a spreadsheet."""
+    """Cells, and the file that they came from. A file's rows are numbered as in a spreadsheet.
+
+    Attributes:
+        decimal_comma: A cell such as `12,5`, if the file has semicolons and such a cell.
+    """
 
     frame: pd.DataFrame
     path: Path | None = None
+    decimal_comma: str | None = None
 
     def row(self, position: int) -> str:
         label = self.frame.index[position]
@@ -53,8 +62,15 @@ class Table:
             f"The first is {self.row(int(dropped.argmax()))}."
         ]
 
-    def _column(self, name: str) -> pd.Series:
-        header = [str(label).strip() for label in self.frame.columns]
+    @cached_property
+    def _header(self) -> list[str]:
+        return [unicodedata.normalize("NFC", str(label).strip()) for label in self.frame.columns]
+
+    def locate(self, name: str) -> int:
+        """The position of the one column of this name."""
+        header = self._header
+        if not header:
+            raise InputError("The data has no columns. Give those that the formula names.")
         if header.count(name) > 1:
             raise InputError(
                 f"{header.count(name)} columns are named {name!r}. Rename all but one."
@@ -62,11 +78,26 @@ class Table:
         if name not in header:
             self._refuse_title(name)
             raise unknown("column", name, filter(None, header))
-        cells = self.frame.iloc[:, header.index(name)].reset_index(drop=True)
+        return header.index(name)
+
+    def _column(self, name: str) -> pd.Series:
+        cells = self.frame.iloc[:, self.locate(name)].reset_index(drop=True)
         if cells.dtype == object or isinstance(cells.dtype, pd.StringDtype):
             text = cells.astype(str).str.strip()
-            return text.mask(cells.isna() | text.isin(_MISSING if self.path else [""]))
+            cells = text.mask(cells.isna() | text.isin(_MISSING if self.path else [""]))
+            if self.decimal_comma:
+                self._refuse_grouping(name, cells.dropna())
         return cells
+
+    def _refuse_grouping(self, name: str, cells: pd.Series) -> None:
+        """Beside decimal commas, 1.250 would be read as a thousandth of what it means."""
+        pointed = cells[cells.str.contains(".", regex=False)]
+        if len(pointed) and cells.str.fullmatch(_GROUPED).all():
+            raise InputError(
+                f"{name!r} has {pointed.iloc[0]!r} in {self.row(pointed.index[0])}, where the "
+                f"point may separate thousands, as the file also holds {self.decimal_comma!r}. "
+                "Remove thousands separators, and replace each decimal comma with a point."
+            )
 
     def _refuse_title(self, name: str) -> None:
         for position, cells in enumerate(self.frame.head(_TITLE_ROWS).to_numpy()):
@@ -74,7 +105,7 @@ class Table:
             if name in (word.strip(' "') for word in words):
                 raise InputError(
                     f"The header has no column {name!r}, but {self.row(position)} holds that "
-                    "name. If a title stands above the header, delete it: the names must come first."
+                    "name. If a title stands above the header, delete it: names come first."
                 )
 
 
@@ -100,13 +131,14 @@ def as_table(data: Any) -> Table:
 
 
 def _read(path: Path) -> Table:
-    resave = 'Save it with the encoding UTF-8; a spreadsheet calls that "CSV UTF-8".'
+    resave = 'Save it as CSV with the encoding UTF-8; a spreadsheet calls that "CSV UTF-8".'
     try:
-        text = path.expanduser().read_text(encoding="utf-8-sig")
+        text = unicodedata.normalize("NFC", path.expanduser().read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. {resave}") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except (OSError, ValueError, RuntimeError) as error:  # the last is for an unknown ~user
+        cause = str(getattr(error, "strerror", error)).rstrip(".")
+        raise InputError(f"Cannot read {path}: {cause}. Check the path.") from None
     if "\0" in text:  # pandas would cut a cell short there
         raise InputError(f"{path} holds zero bytes, so it is not UTF-8 text. {resave}")
     first = re.search(rf'[^\s"{_SEPARATORS}]', text)
@@ -137,4 +169,5 @@ def _read(path: Path) -> Table:
     blank = np.ones(len(rows), bool)
     for _, column in rows.items():
         blank[blank] = (column[blank].str.strip() == "").to_numpy(bool)
-    return Table(rows[~blank], path)
+    comma = _DECIMAL_COMMA.search(text) if separator == ";" else None
+    return Table(rows[~blank], path, comma[1] if comma else None)

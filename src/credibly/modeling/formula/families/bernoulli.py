@@ -10,10 +10,17 @@ from jax.scipy.special import log_ndtr
 from scipy import special
 
 from credibly.errors import InputError
-from credibly.modeling.formula.columns import Array, Labels, as_labels, look_alikes, read_labels
+from credibly.modeling.formula.columns import (
+    Array,
+    Labels,
+    as_labels,
+    look_alikes,
+    number,
+    read_labels,
+)
 from credibly.modeling.formula.expressions import evaluate
 from credibly.modeling.formula.families.base import Expansion, Family, LogLikelihood
-from credibly.modeling.formula.syntax import Factor
+from credibly.modeling.formula.syntax import Factor, spell
 from credibly.modeling.formula.table import Table
 
 _OUTCOMES = {
@@ -51,14 +58,15 @@ class Bernoulli(Family):
         outcomes = np.array([_outcome(level) for level in levels])
         if not np.isnan(outcomes).any():
             return outcomes[labels.codes]
-        declared = table.frame[next(iter(response.columns.values()))].dtype == "category"
-        are_words = declared or not any(map(_is_number, levels))
+        column = next(iter(response.columns.values()))
+        declared = table.frame[column].dtype == "category"
+        are_words = declared or all(np.isnan(number(level)) for level in levels)
         if len(levels) == 2 and are_words and not look_alikes(self.name, labels):
             zero, one = np.argsort(np.nan_to_num(outcomes, nan=0.5), kind="stable")
             self.meaning = f"{levels[one]!r} counts as 1 and {levels[zero]!r} as 0"
             self.cautions.append(
                 f"In {self.name!r}, {self.meaning}. To choose for yourself, write the response "
-                f"as I({self.name} == {levels[zero]!r})."
+                f"as I({spell(column)} == {levels[zero]!r})."
             )
             return (labels.codes == one) * 1.0
         # The rarest strange label is the likeliest slip.
@@ -94,14 +102,6 @@ class Bernoulli(Family):
 
 
 def _outcome(level: str) -> float:
-    if _is_number(level):
-        return float(level) if float(level) in (0, 1) else np.nan
+    if (value := number(level)) in (0, 1):
+        return value
     return _OUTCOMES.get(level.strip().lower(), np.nan)
-
-
-def _is_number(level: str) -> bool:
-    try:
-        float(level)
-    except ValueError:
-        return False
-    return True

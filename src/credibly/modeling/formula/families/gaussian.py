@@ -48,7 +48,7 @@ class Gaussian(Family):
 
     def extent(self, centred: bool) -> tuple[float, float]:
         if self.link == "identity":
-            return float(self.y.mean()) * centred, self._spread(centred)
+            return float(self.y.mean()) if centred else 0.0, self._spread(centred)
         level = float(np.log(self.y.mean()))
         return (level, 1.0) if centred else (0.0, float(np.hypot(level, 1)))
 
@@ -75,7 +75,7 @@ class Gaussian(Family):
         rows, target = len(self.y), self.y
         if self.link == "identity":
             # A rotation keeps the sum of squares, and leaves one row per coefficient and one more.
-            r = np.linalg.qr(np.column_stack([design, self.y - offset]), mode="r")
+            r = np.asarray(np.linalg.qr(np.column_stack([design, self.y - offset]), mode="r"))
             design, target = np.ascontiguousarray(r[:, :-1]), r[:, -1].copy()
 
         def total(weights: Any, parameters: Mapping[str, Any]) -> Any:

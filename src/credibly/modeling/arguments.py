@@ -1,0 +1,72 @@
+"""Checks of the arguments that the constructors share."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+
+from credibly.errors import InputError
+
+_PANDAS_MARKS = ("Series", "DataFrame", "__array__", "dtype: ")
+_LIST_MARKS = ("'list'", "non-tuple sequence")
+
+
+def check_function(function: Any, argument: str) -> None:
+    if not callable(function):
+        raise InputError(
+            f"{argument} must be a function, not {type(function).__name__}. Pass it uncalled."
+        )
+
+
+def check_names(names: Iterable[Any], argument: str) -> None:
+    for name in names:
+        if not isinstance(name, str):
+            raise InputError(f"{argument} has the key {name!r}. Name each parameter with a string.")
+
+
+def as_numbers(what: str, value: Any) -> Any:
+    """`value` as an array of real numbers, without a copy if it is one. `what` opens any error."""
+    if np.ma.is_masked(value):
+        raise InputError(
+            f"{what} is a masked array, and JAX would read the masked entries as data. Drop those "
+            "rows, or fill them and leave them out of the likelihood."
+        )
+    try:
+        array = value if isinstance(value, jax.Array) else np.asarray(value)
+    except ValueError:
+        raise InputError(f"{what} has rows of different lengths. Pad or flatten them.") from None
+    if array.dtype.kind not in "biufV":  # bfloat16 is of kind V
+        found = {"O": "Python objects", "c": "complex numbers", "U": "text", "S": "text"}
+        raise InputError(
+            f"{what} must be an array of real numbers, and holds "
+            f"{found.get(array.dtype.kind, array.dtype)}. Code labels as integers, and convert "
+            "anything else with .astype(float)."
+        )
+    return array
+
+
+@contextmanager
+def blaming_containers(arguments: Mapping[str, Any]) -> Iterator[None]:
+    """Names the list or pandas object among `arguments` when an error bears its mark.
+
+    They are not converted, as that could change the model: `Series.std` is not `ndarray.std`.
+    """
+    try:
+        yield
+    except (TypeError, IndexError) as error:
+        for name, argument in arguments.items():
+            kind = type(argument)
+            if kind.__module__.startswith("pandas"):
+                marks, fix = _PANDAS_MARKS, ".to_numpy() on it or its columns"
+            elif kind is list:
+                marks, fix = _LIST_MARKS, "np.asarray on it"
+            else:
+                continue
+            if any(mark in str(error) for mark in marks):
+                raise InputError(
+                    f"{name} is a {kind.__name__}, which JAX cannot compute with. Call {fix}, and "
+                    f"use jax.numpy on anything that depends on a parameter. JAX says: {error}"
+                ) from error
+        raise

@@ -1,0 +1,63 @@
+"""A small table, and ways to look inside a formula's model."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+from credibly.modeling.formula.design import build_design
+from credibly.modeling.formula.syntax import parse
+from credibly.modeling.formula.table import as_table
+
+
+@pytest.fixture(scope="session")
+def simulate():
+    def table(seed=0, rows=48):
+        rng = np.random.default_rng(seed)
+        x, z = rng.normal(3, 2, rows), rng.lognormal(0, 0.5, rows)
+        return pd.DataFrame(
+            {
+                "y": 6 + 0.5 * x - z + rng.normal(0, 1, rows),
+                "sold": (rng.logistic(size=rows) < 0.7 * (x - 3)) * 1,
+                "x": x,
+                "z": z,
+                "colour": np.resize(["red", "green", "blue"], rows),
+                "size": np.resize(["small", "large"], rows),
+                "k": np.resize([10, 10, 2, 2, 1, 1, 2], rows),
+            }
+        )
+
+    return table
+
+
+@pytest.fixture
+def frame(simulate):
+    return simulate()
+
+
+@pytest.fixture(scope="session")
+def design_of():
+    """From a formula and data to the design matrix, as a DataFrame."""
+
+    def build(formula, data):
+        parsed = parse(formula)
+        design = build_design(parsed, as_table(data).complete(parsed.columns)[0])
+        return pd.DataFrame(design.matrix, columns=design.names)
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def values_of():
+    """From a model and a position to its parameters, and the log Jacobian of that map."""
+
+    def look(model, position):
+        def values(at):
+            found = model.evaluate(at).values
+            return found, found
+
+        with jax.enable_x64():
+            slopes, found = jax.device_get(jax.jit(jax.jacfwd(values, has_aux=True))(position))
+        return found, np.linalg.slogdet(np.stack(list(slopes.values())))[1]
+
+    return look

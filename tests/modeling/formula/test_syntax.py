@@ -1,0 +1,91 @@
+"""Formulas that are wrong, too large, or code."""
+
+import pytest
+
+import credibly as cb
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("", "needs a response"),
+        ("y = x", "needs a response"),
+        ("~ x", "needs a response"),
+        ("y ~ x +", "Cannot read the formula"),
+        ("y ~ x ~ z", "Cannot read the formula"),
+        ("y ~ log(x", "Cannot read the formula"),
+        ("y ~ (x + z]", "only round brackets"),
+        ("y ~ `x", "backtick is not closed"),
+        ("y ~ my column", "`backticks` around an awkward name"),
+        ("y + z ~ x", "left of ~ must be one column"),
+        ("y ~ 0", "no term"),
+        ("y ~ x + y", "both sides"),
+        ("y ~ x^2", r"Write I\(x\*\*2\)"),
+        ("y ~ 2:x", "Put arithmetic in I"),
+        ("y ~ .", "Name each predictor"),
+        ("y ~ x + (1 | colour)", "Group terms"),
+        ("y ~ factor(k)", r"Write C\(x\) for factor"),
+        ("y ~ as.factor(k)", r"Write C\(x\) for as.factor"),
+        ("y ~ np.log(z)", "sin and sqrt, with no prefix"),
+        ("y ~ log(z, 2)", "give log one argument"),
+        ("y ~ I(x > 0 and z > 1)", "write & for and"),
+        ("y ~ color", "Did you mean 'colour'"),
+        ("y ~ x * size - x:sise", "Did you mean 'size'"),
+        (None, "formula comes first"),
+    ],
+)
+def test_a_wrong_formula_gets_its_fix(formula, message, frame):
+    with pytest.raises(cb.InputError, match=message):
+        cb.from_formula(formula, frame)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "open('made', 'w')",
+        "I(x + open('made', 'w').write('a'))",
+        "{__import__('os').mkdir('made') or x}",
+        "I(x.to_csv('made'))",
+        "x.to_csv('made')",
+        "I([open('made', 'w') for _ in x])",
+        "I((lambda: open('made', 'w'))() + x)",
+        "C(x, open('made', 'w'))",
+        "log(x, out=open('made', 'w'))",
+        """I(x + f"{open('made', 'w')}")""",
+        """I(x + eval("open('made', 'w')"))""",
+        "`open('made', 'w')`",
+        "open('made', 'w').write(x)",
+        "{open('made', 'w').write(x)}",
+        'I(x == \'` + open("made", "w").write(1) + `\')',
+        "x %open('made', 'w').write(1)% k",
+    ],
+)
+@pytest.mark.parametrize("formula", ["y ~ {}", "{} ~ z"])
+def test_a_formula_never_runs_code(formula, code, frame, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(cb.InputError):
+        cb.from_formula(formula.format(code), frame)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("right", "message"),
+    [
+        pytest.param("x + " * 3000 + "x", "limit is 10,000", id="characters"),
+        pytest.param("(" * 21 + "x" + ")" * 21, "nested too deeply", id="brackets"),
+        pytest.param("I(" + "x+" * 101 + "x)", "nested too deeply", id="operations"),
+        pytest.param("I(" + "-" * 9000 + "x)", "nested too deeply", id="signs"),
+        pytest.param("*".join(f"a{i}" for i in range(30)), "over 5,000 terms", id="product"),
+        pytest.param("(x + z + k)**99", "over 5,000 terms", id="power"),
+        pytest.param("I(x + 9**9**9**9)", "not finite", id="number"),
+    ],
+)
+def test_limits(right, message, frame):
+    with pytest.raises(cb.InputError, match=message):
+        cb.from_formula(f"y ~ {right}", frame)
+
+
+def test_a_long_sum_is_within_the_limits(rng, design_of):
+    data = {f"x{i}": rng.normal(size=5) for i in range(600)}
+    design = design_of(f"y ~ {' + '.join(data)}", data | {"y": range(5)})
+    assert list(design) == ["Intercept", *data]
