@@ -37,7 +37,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "gt": np.greater,
     "is_finite": np.isfinite,
     "le": np.less_equal,
-    "lgamma": special.gammaln,
+    "lgamma": lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)),
     "log": np.log,
     "log1p": np.log1p,
     "logistic": special.expit,

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend import core
@@ -48,7 +49,7 @@ class Constant:
         if not isinstance(self.array, np.ndarray) or self.array.size == 0:
             return self.array
         kept = self.array[tuple(slice(None if step else 1) for step in self.array.strides)]
-        return np.reshape(kept, ()) if kept.size == 1 else kept
+        return np.asarray(kept).reshape(()) if kept.size == 1 else kept
 
     @cached_property
     def literal(self) -> Any:
@@ -98,7 +99,7 @@ class Graph:
         self._arrays = [c for c in lifted if c not in self._scalars]
 
     def select(self, outputs: Sequence[Value]) -> "Graph":
-        """The part of the graph that computes `outputs`, without side effects."""
+        """The part of the graph that computes `outputs`, without its prints and other effects."""
         pure = [node for node in self.nodes if node.outputs or not node.has_effects]
         return Graph(self.inputs, pure, outputs)
 
@@ -112,7 +113,8 @@ class Graph:
     def structure(self) -> Hashable:
         """Equal for two graphs that differ only in the values of their `data`."""
         names: dict[Value, Hashable] = {}
-        for value in (*self.inputs, *self._scalars, *self._arrays):
+        arguments: list[Value] = [*self.inputs, *self._scalars, *self._arrays]
+        for value in arguments:
             stored = value.compact.shape if isinstance(value, Constant) else None
             names[value] = (len(names), value.shape, value.dtype, stored)
 
@@ -161,9 +163,15 @@ def _read(value: Value, values: dict[Value, Any]) -> Any:
     return lax.broadcast_in_dim(small, value.shape, tuple(range(small.ndim)))
 
 
+def _has_custom_derivative(params: dict[str, Any]) -> bool:
+    return "jvp_jaxpr_fun" in params or "fwd_jaxpr_thunk" in params
+
+
 def _apply(node: Node, values: dict[Value, Any]) -> None:
     primitive = node.primitive
     operands = [_read(value, values) for value in node.inputs]
+    if _has_custom_derivative(node.params):
+        operands = list(map(jnp.asarray, operands))  # its rule may index them with a tracer
     results = primitive.bind(*operands, **primitive.get_bind_params(node.params))
     values.update(zip(node.outputs, results if primitive.multiple_results else [results]))  # noqa: B905
 
@@ -171,15 +179,17 @@ def _apply(node: Node, values: dict[Value, Any]) -> None:
 def structure_of(item: Any) -> Hashable:
     """A primitive's parameters in a form that is equal from one tracing to the next."""
     match item:
-        case dict() if "jvp_jaxpr_fun" in item or "fwd_jaxpr_thunk" in item:
+        case dict() if _has_custom_derivative(item):
             # Derivative rules are new closures each time; programs hold derivatives already taken.
             return structure_of(item["call_jaxpr"])
         case dict():
             return tuple((key, structure_of(value)) for key, value in item.items())
         case tuple() | list():
             return tuple(map(structure_of, item))
-        case core.ClosedJaxpr() | core.Jaxpr():
-            return _structure_of_jaxpr(getattr(item, "jaxpr", item), getattr(item, "consts", ()))
+        case core.ClosedJaxpr():
+            return _structure_of_jaxpr(item.jaxpr, item.consts)
+        case core.Jaxpr():
+            return _structure_of_jaxpr(item, ())
         case float():
             return repr(item)  # NaN is unequal to itself
         case np.ndarray() | jax.Array():
@@ -188,7 +198,7 @@ def structure_of(item: Any) -> Hashable:
 
 
 def _contents(array: Any) -> Hashable:
-    if jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key):
+    if jnp.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key):
         array = jax.random.key_data(array)
     array = np.asarray(array)
     return array.shape, array.dtype, array.tobytes()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
@@ -37,7 +38,7 @@ def trace(function: Callable[..., Any], *shapes: tuple[int, ...], final: bool = 
 
 
 def _constant(value: Any, aval: Any) -> Constant:
-    if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.extended):
+    if jnp.issubdtype(aval.dtype, jax.dtypes.extended):
         return Constant(value)
     return Constant(np.asarray(value, aval.dtype))
 
@@ -85,7 +86,7 @@ class _Builder:
             return self.inline(params[calls[name]], operands)
         check_bounds(equation, operands)
         if len(equation.outvars) == 1:
-            aval = equation.outvars[0].aval
+            aval: Any = equation.outvars[0].aval
             if constant and (folded := fold(name, params, operands, aval)) is not None:
                 return [Constant(folded)]
             for value in self._equivalents(name, operands, aval):
@@ -117,7 +118,8 @@ class _Builder:
 
     def _append(self, equation: core.JaxprEqn, operands: list[Value]) -> Sequence[Value]:
         node = Node(equation.primitive, equation.params, tuple(operands), bool(equation.effects))
-        node.outputs = tuple(Variable(v.aval.shape, v.aval.dtype, node) for v in equation.outvars)
+        avals: list[Any] = [variable.aval for variable in equation.outvars]
+        node.outputs = tuple(Variable(aval.shape, aval.dtype, node) for aval in avals)
         if not node.has_effects and not any(core.jaxprs_in_params(node.params)):
             names = tuple(v.identity if isinstance(v, Constant) else v for v in operands)
             key = (node.primitive, structure_of(node.params), names)

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 
 _KEPT_PROGRAMS = 32
@@ -45,11 +46,18 @@ def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Has XLA emit `function`, loops and all, as one piece of machine code.
 
     XLA's CPU runtime otherwise dispatches each operation apart, which costs a small model several
-    times its arithmetic. XLA marks tiny loops in this way by itself.
+    times its arithmetic. XLA marks tiny loops in this way by itself. `function` returns a tuple, and
+    the result has one more entry, of no use.
     """
 
+    def reading_all(*arguments: Any) -> Any:
+        # XLA aborts the process if it finds that such a kernel never reads one of its arguments.
+        arguments = jax.tree.map(lambda a: a if a.size else jnp.zeros_like(a), arguments)
+        corners = [a[(0,) * a.ndim] for a in jax.tree.leaves(arguments) if a.size]
+        return *function(*arguments), sum(corner.astype(float) for corner in corners)
+
     def marked(*arguments: Any) -> Any:
-        first, *rest = jax.jit(function)(*arguments)
+        first, *rest = jax.jit(reading_all)(*arguments)
         return set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false"), *rest
 
     return marked

@@ -87,6 +87,6 @@ class Constrainer:
             pieces.append([np.asarray(value)[: len(batch)] for value in values])
         columns = map(np.concatenate, zip(*pieces, strict=True))
         return {
-            name: column.reshape(*leading, *column.shape[1:])
+            name: column.reshape((*leading, *column.shape[1:]))
             for name, column in zip(self._names, columns, strict=True)
         }

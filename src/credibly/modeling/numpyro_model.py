@@ -126,7 +126,8 @@ class NumPyroModel:
                 terms.append(Term(parameter, site["value"]))
             elif site["type"] == "sample":
                 with blaming_containers(self._named):
-                    log_density = site["fn"].log_prob(site["value"])
+                    # NumPyro checks a NumPy value in NumPy, which fails if the support is traced.
+                    log_density = site["fn"].log_prob(jnp.asarray(site["value"]))
                 if site["scale"] is not None:
                     log_density = site["scale"] * log_density
                 is_data = name not in parts and not isinstance(site["fn"], Unit)

@@ -1,12 +1,12 @@
 """A result in ArviZ's layout."""
 
 from collections.abc import Mapping
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from credibly import __version__
 from credibly.results.axes import SAMPLE_DIMS, coords_of, dims_of
 from credibly.results.names import legal_label, legal_names
 from credibly.results.result import Result
@@ -43,7 +43,7 @@ def to_datatree(result: Result) -> "xarray.DataTree":
         return xarray.Dataset(
             {names[group][k]: ([dim_names[d] for d in dims[k]], v) for k, v in arrays.items()},
             {dim_names[d]: _labels(coords[d]) for name in arrays for d in dims[name]},
-            {"inference_library": "credibly", "inference_library_version": __version__},
+            {"inference_library": "credibly", "inference_library_version": version("credibly")},
         )
 
     groups = {"posterior": dataset("posterior", result.draws, dims_of(result))}

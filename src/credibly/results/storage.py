@@ -111,6 +111,8 @@ def _contents(file: Any) -> tuple[Result, Verdict]:
         for group in ("posterior", "sample_stats")
     )
     axes = Axes(manifest["dims"], manifest["coords"])
+    if {k: len(v) for k, v in axes.dims.items()} != {k: v.ndim - 2 for k, v in draws.items()}:
+        raise ValueError("its variables and their axes do not match")
     level, reasons, error = (manifest["verdict"][key] for key in ("level", "reasons", "error"))
     if level not in get_args(Level):
         raise ValueError(f"the verdict has the unknown level {level!r}")

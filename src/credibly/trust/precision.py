@@ -52,8 +52,9 @@ class Precision(NamedTuple):
 def centre_and_width(values: Floats, heavy: NDArray[np.bool_]) -> tuple[Floats, Floats]:
     """The mean and sd of each entry, or for a heavy tail the median and half the central 68%."""
     centre, width = values.mean(axis=(1, 2)), values.std(axis=(1, 2))
-    low, centre[heavy], high = np.quantile(values[heavy], _CENTRAL_68, axis=(1, 2))
-    width[heavy] = (high - low) / 2
+    if heavy.any():
+        low, centre[heavy], high = np.quantile(values[heavy], _CENTRAL_68, axis=(1, 2))
+        width[heavy] = (high - low) / 2
     return centre, width
 
 
