@@ -46,8 +46,8 @@ def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Has XLA emit `function`, loops and all, as one piece of machine code.
 
     XLA's CPU runtime otherwise dispatches each operation apart, which costs a small model several
-    times its arithmetic. XLA marks tiny loops in this way by itself. `function` returns a tuple, and
-    the result has one more entry, of no use.
+    times its arithmetic. XLA marks tiny loops in this way by itself. `function` returns a tuple,
+    and the result has one more entry, of no use.
     """
 
     def reading_all(*arguments: Any) -> Any:

@@ -121,7 +121,7 @@ class Examination:
                 level,
                 f"The chains disagree about {self._names(r_hat > _BAD_R_HAT, r_hat)} (R-hat "
                 f"{worst:.3g}). If more draws do not help, the posterior has several modes or is "
-                "improper: give every parameter a proper prior, and order any labels that can swap.",
+                "improper: give every parameter a proper prior, and order labels that can swap.",
             )
         elif self._lowest_ess < _FEWEST_ESS:
             names = self._names(self._ess < _FEWEST_ESS, -self._ess)

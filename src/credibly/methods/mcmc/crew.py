@@ -27,7 +27,7 @@ def cores() -> int:
 
 
 class Crew:
-    """Each chain draws from a stream that its name fixes, so the threads do not affect the draws."""
+    """Each chain draws from a stream that its name fixes, so threads do not affect the draws."""
 
     def __init__(self, program: Program, seed: int) -> None:
         self.program, self._seed = program, seed

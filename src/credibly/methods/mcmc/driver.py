@@ -1,4 +1,4 @@
-"""The one driver of all samplers: chains, chunks, progress, checkpoint, Ctrl-C and the stop rule."""
+"""The driver of all samplers: chains, chunks, progress, checkpoint, Ctrl-C and the stop rule."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -60,6 +60,8 @@ class Kernel(Protocol):
     second copy of the gradient to compile.
     """
 
+    def __hash__(self) -> int: ...
+
     @property
     def max_effort(self) -> int:
         """The most gradient evaluations that one step may take."""

@@ -9,16 +9,15 @@ import numpy as np
 
 from credibly.methods.mcmc.metric import DENSE_SIZE, MAX_RANK, Floats, Metric
 
-_RIDGE = 1e-10
+_RIDGE = 1e-5
 _MOST_CHANGE = 1e4  # of a scale in one window; a flat direction would otherwise overflow at once
 _LEAST_STRETCH = 1.4  # a direction that is nearer to 1 than this does not repay its cost
 _SCORED_DRAWS = 96
-OPT = dict(dense_thresh=1.0, centre="pooled", lowrank_min=100)
+_DRAWS_FOR_DIRECTIONS = 100
 
 
 def _centred(values: Floats) -> Floats:
-    axis = (0, 1) if OPT["centre"] == "pooled" else 1
-    return (values - values.mean(axis, keepdims=True)).reshape(-1, values.shape[-1])
+    return (values - values.mean(axis=(0, 1))).reshape(-1, values.shape[-1])
 
 
 def _spread(rows: Floats) -> Floats:
@@ -49,7 +48,7 @@ def _with_directions(scale: Floats, draws: Floats, gradients: Floats) -> Metric:
     draws, gradients = draws / scale, gradients * scale
     span = _subspace(draws, gradients)
     x, g = draws @ span.T, gradients @ span.T
-    ridge = np.eye(len(span)) * (OPT.get("ridge", 1e-5) * len(x))
+    ridge = np.eye(len(span)) * (_RIDGE * len(x))
     # With L @ L.T = cov(gradients), S = inv(L).T @ sqrt(L.T @ cov(draws) @ L) @ inv(L).
     lower = np.linalg.cholesky(g.T @ g + ridge)
     values, vectors = np.linalg.eigh(lower.T @ (x.T @ x + ridge) @ lower)
@@ -58,7 +57,7 @@ def _with_directions(scale: Floats, draws: Floats, gradients: Floats) -> Metric:
     stretch = np.sqrt(np.abs(variances)).clip(1 / _MOST_CHANGE, _MOST_CHANGE)
     strength = np.abs(np.log(stretch))
     kept = np.argsort(-strength)[:MAX_RANK]
-    least = OPT["dense_thresh"] if len(scale) <= DENSE_SIZE else _LEAST_STRETCH
+    least = 1.0 if len(scale) <= DENSE_SIZE else _LEAST_STRETCH
     kept = kept[strength[kept] > np.log(least)]
     return Metric(scale, directions[:, kept].T @ span, stretch[kept])
 
@@ -84,7 +83,7 @@ def fit_metric(positions: Floats, gradients: Floats, previous: Metric, work: flo
         count, size = draws.shape
         spread = _spread(draws)
         fisher = _limited(np.sqrt(spread / _spread(gradients)), previous.scale)
-        if count < min(2 * size, OPT["lowrank_min"]):
+        if count < min(2 * size, _DRAWS_FOR_DIRECTIONS):
             return Metric.diagonal(fisher)
         scales = [fisher] if size <= DENSE_SIZE else [fisher, _limited(spread, previous.scale)]
         candidates = [Metric.diagonal(scale) for scale in scales]
@@ -95,6 +94,4 @@ def fit_metric(positions: Floats, gradients: Floats, previous: Metric, work: flo
                 continue  # overflow far out in the tails
         scored = np.linspace(0, count - 1, min(count, 2 * _SCORED_DRAWS)).astype(int)
         costs = np.array([_cost(m, draws[scored], gradients[scored], work) for m in candidates])
-        if OPT.get("debug"):
-            print("   ", np.round(costs / costs.min(), 2), [len(c.basis) for c in candidates])
         return candidates[int(np.argmin(np.nan_to_num(costs, nan=np.inf)))]

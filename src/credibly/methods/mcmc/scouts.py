@@ -16,11 +16,9 @@ from credibly.methods.mcmc.warmup import Chains, adapt_metric
 
 _RADII = (2.0, 2.0, 5.0, 10.0)  # around the model's centre, in free coordinates
 _SPREADS = (5.0, 10.0, 20.0, 50.0)  # around the draws, in their standard deviations
-_REPEATS = 2
 _STEPS, _EFFORT, _GAIN, _ACCEPT = 15, 7, 2.5, 0.6
 _ROUNDS = 2
 _MOST_FOLLOWED = 3
-OPT = {}
 
 
 class Found(NamedTuple):
@@ -78,10 +76,6 @@ def search(crew: Crew, chains: Chains, visited: Floats, log_densities: Floats) -
         name = (Stage.SEARCH, 0, turn)
         segment = crew.run(name, positions, chains.metric, step_sizes, tuning, _STEPS)
         away = segment.part(np.s_[:, -1]).part(~home.reached_by(segment.positions))
-        if OPT.get("debug"):
-            print(
-                "scouts", segment.evaluations, np.round(away.statistic("lp") - log_densities.mean())
-            )
         positions, step_sizes = away.positions, away.statistic("step_size")
 
     # A mode that is wider in every direction may hold real mass at a lower density.
@@ -93,8 +87,6 @@ def search(crew: Crew, chains: Chains, visited: Floats, log_densities: Floats) -
         if not candidates:
             break
         followed = _follow(crew, number, candidates.pop(0), chains, known, chains.target_accept)
-        if OPT.get("debug"):
-            print("followed", followed is not None)
         if followed:
             scout, draws = followed[0], followed[1].part(0)
             other_mass = draws.statistic("lp").mean() + scout.metric.log_volume

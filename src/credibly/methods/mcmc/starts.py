@@ -28,5 +28,5 @@ def find_starts(program: Program, chains: int, rng: np.random.Generator) -> tupl
             break
     if not found:
         raise explain_failure(model, np.array(failed[:5]))
-    positions, gradients = zip(*(found[n % len(found)] for n in range(chains)), strict=True)
-    return np.array(positions), np.array(gradients)
+    chosen = np.array([found[n % len(found)] for n in range(chains)])
+    return chosen[:, 0], chosen[:, 1]

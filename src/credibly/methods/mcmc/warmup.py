@@ -27,7 +27,6 @@ STEP_SIZE_DRAWS = 60
 _GAIN, _FINAL_GAIN = 2.5, 1.0
 _MOST_DIVERGENCES = 0.005
 _FIRST_TO_MOVE = 3  # the window from which a chain far below the others counts as stranded
-OPT = {}
 
 
 @dataclass(frozen=True)
@@ -96,16 +95,6 @@ def adapt_metric(
         if lagging.any():
             settled = settled.part(~lagging)
         metric = fit_metric(*settled[:2], chains.metric, program.target.work)
-        if OPT.get("debug"):
-            print(
-                window,
-                segment.evaluations,
-                np.round(segment.statistic("lp")[:, -1], 1),
-                np.round(chains.step_sizes, 3),
-                lagging.sum(),
-                len(metric.basis),
-                segment.statistic("diverging").sum(),
-            )
         chains = replace(chains, metric=metric, step_sizes=np.maximum(chains.step_sizes, 0.08))
         yield chains, segment
 
@@ -124,14 +113,6 @@ def adapt_step_size(
         step_size = np.exp(np.median(np.log(late.statistic("step_size")).mean(axis=1)))
         step_sizes = np.full(len(chains.positions), step_size)
         chains = replace(chains.after(segment), step_sizes=step_sizes, target_accept=target_accept)
-        if OPT.get("debug"):
-            print(
-                "step",
-                target_accept,
-                step_size,
-                segment.evaluations,
-                segment.statistic("diverging").sum(),
-            )
         if late.statistic("diverging").mean() <= _MOST_DIVERGENCES:
             break
     return chains
