@@ -83,7 +83,7 @@ def compiled(key: Hashable, lower: Callable[[], Any], level: int) -> Future[Any]
 
     `level` is LLVM's: 0 compiles about twice as fast as 2 and runs several times slower.
     """
-    key = (key, level, jax.config.jax_default_device)
+    key = (key, level, jax.default_device.value)
     with _lock:
         if key in _programs:
             _programs.move_to_end(key)

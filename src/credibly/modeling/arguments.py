@@ -9,7 +9,7 @@ import numpy as np
 
 from credibly.errors import InputError
 
-_PANDAS_MARKS = ("Series", "DataFrame", "__array__", "dtype: ")
+_PANDAS_MARKS: tuple[str, ...] = ("Series", "DataFrame", "__array__", "dtype: ")
 _LIST_MARKS = ("'list'", "non-tuple sequence")
 
 

@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from credibly.errors import CrediblyWarning
@@ -35,7 +36,7 @@ def warn_of_lost_precision(named: dict[str, Any]) -> None:
             values = values[np.isfinite(values)]
             if values.size < 2:
                 continue
-            step = np.abs(values).max() * jax.dtypes.finfo(leaf.dtype).eps
+            step = np.abs(values).max() * jnp.finfo(leaf.dtype).eps
             if 0 < np.ptp(values) < _FEWEST_STEPS * step and leaf.dtype == np.float32:
                 warnings.warn(
                     f"{name} is float32, which rounds its values to about {step:.2g} while they "
@@ -48,7 +49,7 @@ def warn_of_lost_precision(named: dict[str, Any]) -> None:
 def _is_narrow(leaf: Any) -> bool:
     return (
         isinstance(leaf, np.ndarray | np.generic | jax.Array)
-        and jax.dtypes.issubdtype(leaf.dtype, np.floating)
+        and jnp.issubdtype(leaf.dtype, np.floating)
         and leaf.dtype.itemsize < 8
     )
 

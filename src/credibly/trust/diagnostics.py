@@ -60,7 +60,7 @@ def _r_hat(split: Floats) -> Floats:
 
 def diagnose(values: Floats) -> Diagnostics:
     found = Diagnostics(*np.full((3, len(values)), np.nan))
-    usable = np.isfinite(values).all(axis=(1, 2))
+    usable = np.asarray(np.isfinite(values).all(axis=(1, 2)))
     usable[usable] = np.ptp(values[usable], axis=(1, 2)) > 0
     if values.shape[2] < FEWEST_DRAWS or not usable.any():
         return found
