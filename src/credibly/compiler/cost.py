@@ -1,12 +1,12 @@
 """How much work a graph is, by count and never by the clock, so that choices are repeatable."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import prod
 from typing import Any
 
 from jax.extend import core
 
-from credibly.compiler.graph import Graph
+from credibly.compiler.graph import Node
 
 # Time per element, in additions.
 _WEIGHTS = dict.fromkeys(["exp", "expm1", "log", "log1p", "logistic", "tanh", "erf", "erfc"], 12)
@@ -32,13 +32,13 @@ def _walk(primitive: Any, params: Any, shapes: Sequence[Any]) -> Iterator[tuple[
             yield name, work * repeats
 
 
-def operations(graph: Graph) -> dict[str, float]:
-    """Each primitive of the graph, loop bodies included, with its work in additions.
+def operations(nodes: Iterable[Node]) -> dict[str, float]:
+    """Each primitive of the nodes, loop bodies included, with its work in additions.
 
     XLA's own cost analysis counts a loop's body once, and needs the program lowered first.
     """
     totals: dict[str, float] = {}
-    for node in graph.nodes:
+    for node in nodes:
         shapes = [value.shape for value in (*node.inputs, *node.outputs)]
         for name, work in _walk(node.primitive, node.params, shapes):
             totals[name] = totals.get(name, 0.0) + work

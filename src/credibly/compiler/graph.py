@@ -80,6 +80,10 @@ class Node:
     outputs: tuple[Variable, ...] = ()
 
 
+StandIn = Callable[[Node], Callable[..., Any] | None]
+"""For a node with one output, another function of its operands to compute it by, or `None`."""
+
+
 class Graph:
     """The nodes that `outputs` need, in the order to run them."""
 
@@ -129,7 +133,9 @@ class Graph:
         )
         return tuple(map(name, self.inputs)), nodes, tuple(map(name, self.outputs))
 
-    def bind(self, data: Sequence[Any] | None = None) -> Callable[..., list[Any]]:
+    def bind(
+        self, data: Sequence[Any] | None = None, stand_in: StandIn = lambda node: None
+    ) -> Callable[..., list[Any]]:
         """The graph as a function to trace, on `data` or else its own.
 
         Work on the data alone is done here, so that a loop which calls the function skips it.
@@ -141,14 +147,14 @@ class Graph:
         for node in self.nodes:
             is_known = (isinstance(v, Constant) or v in known for v in node.inputs)
             if all(is_known) and not node.has_effects:
-                _apply(node, known)
+                _apply(node, known, stand_in)
             else:
                 varying.append(node)
 
         def function(*inputs: Any) -> list[Any]:
             values = known | dict(zip(self.inputs, inputs, strict=True))
             for node in varying:
-                _apply(node, values)
+                _apply(node, values, stand_in)
             return [_read(output, values) for output in self.outputs]
 
         return function
@@ -167,9 +173,12 @@ def _has_custom_derivative(params: dict[str, Any]) -> bool:
     return "jvp_jaxpr_fun" in params or "fwd_jaxpr_thunk" in params
 
 
-def _apply(node: Node, values: dict[Value, Any]) -> None:
+def _apply(node: Node, values: dict[Value, Any], stand_in: StandIn) -> None:
     primitive = node.primitive
     operands = [_read(value, values) for value in node.inputs]
+    if function := stand_in(node):
+        values[node.outputs[0]] = function(*map(jnp.asarray, operands))
+        return
     if _has_custom_derivative(node.params):
         operands = list(map(jnp.asarray, operands))  # its rule may index them with a tracer
     results = primitive.bind(*operands, **primitive.get_bind_params(node.params))

@@ -84,6 +84,10 @@ class _Builder:
         calls = _CALLS | _CALLS_WITH_DERIVATIVES if self._final or constant else _CALLS
         if name in calls:
             return self.inline(params[calls[name]], operands)
+        if name == "platform_index" and params["platforms"] == (("mosaic",), None):
+            return [Constant(np.asarray(1, np.int32))]  # only a kernel for a TPU takes the first
+        if name == "cond" and isinstance(operands[0], Constant) and operands[0].literal is not None:
+            return self.inline(params["branches"][operands[0].literal], operands[1:])
         check_bounds(equation, operands)
         if len(equation.outvars) == 1:
             aval: Any = equation.outvars[0].aval

@@ -3,7 +3,7 @@
 import re
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Any
 
@@ -11,12 +11,17 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from credibly.compiler.cost import operations
+from credibly.compiler.graph import Graph
+from credibly.compiler.loops import as_loop
+
 _KEPT_PROGRAMS = 32
 
 # The older emitters compile two to three times faster, and their code runs as fast.
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it makes two loops of every sum
 }
 
 # Primitives that XLA turns into plain loops, with no call into its runtime.
@@ -37,8 +42,9 @@ _lock = threading.Lock()
 _unknown_options: set[str] = set()
 
 
-def fits_one_kernel(primitives: Iterable[str]) -> bool:
-    """Whether `as_one_kernel` can take a function that is made of these primitives."""
+def fits_one_kernel(graph: Graph) -> bool:
+    """Whether `as_one_kernel` can take a function that binds `graph` with `as_loop`."""
+    primitives = operations(node for node in graph.nodes if not as_loop(node))
     return jax.default_backend() == "cpu" and _SELF_CONTAINED.issuperset(primitives)
 
 

@@ -1,7 +1,6 @@
 """A model traced once, into the graphs that methods compile."""
 
 from concurrent.futures import Future
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -23,7 +22,7 @@ class Target:
 
     Attributes:
         gradient: From a position to the log density and its gradient.
-        operations: The primitives in `gradient`, each with its work.
+        work: The cost of one gradient, in additions.
         variables: The shape and type of each reported variable.
     """
 
@@ -44,16 +43,11 @@ class Target:
             density = Graph(whole.inputs, whole.nodes, whole.outputs[:1])
             differentiated = jax.value_and_grad(lambda position: density.bind()(position)[0])
             self.gradient = trace(differentiated, (self.size,), final=True)
-        self.operations = operations(self.gradient)
+        self.work = sum(operations(self.gradient.nodes).values())
         self.variables = {
             name: jax.ShapeDtypeStruct(value.shape, value.dtype)
             for name, value in zip(names, whole.outputs[1:], strict=True)
         }
-
-    @cached_property
-    def work(self) -> float:
-        """The cost of one gradient, in additions."""
-        return sum(self.operations.values())
 
     def constrainer(self, rows: int) -> "Constrainer":
         """Starts to compile the map from positions to variables, `rows` positions at a time."""
@@ -74,7 +68,7 @@ class Constrainer:
         self._program: Future[Any] = xla.compiled(
             ("constrain", graph.structure, rows),
             lambda: jax.jit(constrain).lower(self._data, batch),
-            level=0 if sum(operations(graph).values()) < 20_000 else 1,
+            level=0 if sum(operations(graph.nodes).values()) < 20_000 else 1,
         )
 
     def __call__(self, positions: NDArray[np.float64]) -> dict[str, NDArray[Any]]:

@@ -43,7 +43,7 @@ class Checkpoint:
             "version": VERSION,
             "settings": self._settings,
             "evaluations": chains.evaluations,
-            "target_accept": chains.target_accept,
+            "least_effort": chains.least_effort,
         }
         arrays: dict[str, Any] = {
             "header": np.array(json.dumps(header)),
@@ -87,7 +87,7 @@ class Checkpoint:
             arrays["step_sizes"],
             arrays["stranded"],
             header["evaluations"],
-            header["target_accept"],
+            header["least_effort"],
         )
         names, statistics = self._settings["variables"], arrays["statistics"]
         variables = {name: arrays[f"variable_{n}"] for n, name in enumerate(names)}

@@ -1,6 +1,8 @@
 """The driver of all samplers: chains, chunks, progress, checkpoint, Ctrl-C and the stop rule."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from math import ceil, prod
 from typing import Any
@@ -18,7 +20,8 @@ from credibly.methods.mcmc.kernel import Kernel
 from credibly.methods.mcmc.options import Sampler, plain
 from credibly.methods.mcmc.program import STATISTICS, Program, Tuning
 from credibly.methods.mcmc.starts import find_starts
-from credibly.methods.mcmc.warmup import WINDOWS, Chains, adapt_metric, adapt_step_size
+from credibly.methods.mcmc.stride import tune_stride
+from credibly.methods.mcmc.warmup import WINDOWS, Chains, adapt_metric
 from credibly.methods.method import Run
 from credibly.methods.target import Target
 from credibly.results.result import Mode, Result
@@ -35,21 +38,43 @@ _blas = ThreadpoolController()
 
 
 def sample(
-    sampler: Sampler, kernel: Kernel, target_accepts: Sequence[float], model: Any, run: Run
+    sampler: Sampler, kernel: Kernel, target_accept: float | None, model: Any, run: Run
 ) -> Result:
-    """Draws from `model` by `kernel`, tuned for the first acceptance rate that is stable."""
-    target = Target(model)
-    # BLAS's own threads would compete with the chains, and their number would affect rounding.
-    with jax.enable_x64(), _blas.limit(limits=1), np.errstate(all="ignore"):
+    """Draws from `model` by `kernel`."""
+    with jax.enable_x64(), _collector_paused():
+        target = Target(model)
         draw_bytes = sampler.chains * 8 * sum(prod(v.shape) for v in target.variables.values())
-        if (size := draw_bytes * (sampler.draws or _FEWEST_AT_FIRST_CHECK)) > _MOST_BYTES:
-            raise InputError(
-                f"The draws would take {size / 1e9:,.0f} GB, and the limit is "
-                f"{_MOST_BYTES / 1e9:.0f} GB. Ask for fewer, or remove large deterministic sites."
-            )
-        with Crew(Program(kernel, target), run.seed) as crew:
-            driver = _Driver(sampler, crew, run, int(_MOST_BYTES_BY_DEFAULT / max(draw_bytes, 1)))
-            return driver.sample(target_accepts)
+        _check_room(draw_bytes * (sampler.draws or _FEWEST_AT_FIRST_CHECK))
+        program = Program(kernel, target)
+    # BLAS's own threads would compete with the chains, and their number would affect rounding.
+    with (
+        jax.enable_x64(),
+        _blas.limit(limits=1),
+        np.errstate(all="ignore"),
+        Crew(program, run.seed) as crew,
+    ):
+        driver = _Driver(sampler, crew, run, int(_MOST_BYTES_BY_DEFAULT / max(draw_bytes, 1)))
+        return driver.sample(target_accept)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Tracing sets off a full garbage collection, a tenth of a second that compiling can hide."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _check_room(size: float) -> None:
+    if size > _MOST_BYTES:
+        raise InputError(
+            f"The draws would take {size / 1e9:,.0f} GB, and the limit is "
+            f"{_MOST_BYTES / 1e9:.0f} GB. Ask for fewer, or remove large deterministic sites."
+        )
 
 
 class _Driver:
@@ -73,10 +98,10 @@ class _Driver:
         signature = np.concatenate([np.ravel(value) for value in values], dtype=np.float64)
         return Checkpoint(self._run.checkpoint, settings, signature)
 
-    def sample(self, target_accepts: Sequence[float]) -> Result:
+    def sample(self, target_accept: float | None) -> Result:
         resumed = self._checkpoint.read() if self._checkpoint else None
         self._history = resumed or History.empty(
-            self._warm_up(target_accepts), self._target.variables
+            self._warm_up(target_accept), self._target.variables
         )
         try:
             if self._sampler.draws or not self._run.check:
@@ -88,15 +113,15 @@ class _Driver:
                 raise
             return self._result(self._history, interrupted=True)
 
-    def _warm_up(self, target_accepts: Sequence[float]) -> Chains:
+    def _warm_up(self, target_accept: float | None) -> Chains:
         crew, name, done = self._crew, (Stage.WARM_UP,), 0
         starts = find_starts(crew.program, self._sampler.chains, crew.rng(Stage.START))
         total = sum(count for count, _ in WINDOWS)
         self._run.progress("Warming up", done, total)
-        for chains, segment in adapt_metric(crew, name, Chains.at(*starts), target_accepts[0]):  # noqa: B007
+        for chains, segment in adapt_metric(crew, name, Chains.at(*starts)):  # noqa: B007
             done += segment.positions.shape[1]
             self._run.progress("Warming up", done, total)
-        return adapt_step_size(crew, name, chains, target_accepts)
+        return tune_stride(crew, name, chains, target_accept)
 
     def _draw_until_enough(self) -> Result:
         goal = max(_FIRST_CHECK / self._sampler.chains, _FEWEST_AT_FIRST_CHECK)
@@ -127,7 +152,8 @@ class _Driver:
     def _extended(self, count: int, goal: int) -> History:
         history, chains = self._history, self._history.chains
         self._run.progress("Sampling", history.count, goal)
-        name, tuning = (Stage.SAMPLING, history.count), Tuning(self._crew.program.kernel.max_effort)
+        name = (Stage.SAMPLING, history.count)
+        tuning = Tuning(self._crew.program.kernel.max_effort, least_effort=chains.least_effort)
         segment = self._crew.run(
             name, chains.positions, chains.metric, chains.step_sizes, tuning, count
         )
@@ -150,7 +176,7 @@ class _Driver:
         record = {
             "seed": self._run.seed,
             "options": plain(self._sampler),
-            "target_accept": history.chains.target_accept,
+            "min_steps": history.chains.least_effort,
             "max_steps": self._crew.program.kernel.max_effort,
             "moved_chains": len(history.chains.stranded),
             "interrupted": interrupted,

@@ -23,6 +23,14 @@ class Point(NamedTuple):
     log_density: jax.Array
 
 
+class Stride(NamedTuple):
+    """The size of a leapfrog step, and the fewest and the most gradients in one transition."""
+
+    step_size: jax.Array
+    least: jax.Array
+    most: jax.Array
+
+
 class Transition(NamedTuple):
     """What happened in one step of a kernel."""
 
@@ -55,7 +63,7 @@ def _fold(bits: jax.Array, shift: int) -> jax.Array:
 class Kernel(Protocol):
     """One transition that leaves the target invariant. Equal kernels share compiled programs.
 
-    With `step_size` 0 and `effort` 1, `step` must evaluate `point` once and, if its density and
+    With a stride of one step of size 0, `step` must evaluate `point` once and, if its density and
     gradient are finite, prefer it to `UNEVALUATED`. That is how a chain is initialised without a
     second copy of the gradient to compile.
     """
@@ -73,8 +81,7 @@ class Kernel(Protocol):
         *,
         normals: jax.Array,
         uniforms: Uniforms,
-        step_size: jax.Array,
-        effort: jax.Array,
+        stride: Stride,
     ) -> tuple[Point, Transition, Uniforms]: ...
 
 

@@ -4,9 +4,14 @@ The tree is built without recursion. Its leaves are numbered from 0 in the order
 and a stack holds, for each height, the finished subtree that waits for its sibling. Leaf `n`
 completes one subtree for each trailing 1 in the binary form of `n`. When the trajectory doubles,
 its old half waits on the stack like any other subtree, so one piece of code checks every U-turn.
+
+A trajectory that turns before it has `stride.least` steps is completed to that length, and ends.
+Whether a tree of that size holds a U-turn does not depend on which of its leaves was the start, so
+the transition stays reversible.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -16,6 +21,7 @@ from jax import lax
 from credibly.methods.mcmc.kernel import (
     LogDensityAndGradient,
     Point,
+    Stride,
     Transition,
     Uniforms,
     choose,
@@ -69,9 +75,12 @@ def _is_turning(earlier: _Span, later: _Span) -> jax.Array:
     whole = earlier.total + later.total
     to_seam = earlier.total + later.first
     from_seam = earlier.last + later.total
-    spans = jnp.stack([whole, whole, to_seam, to_seam, from_seam, from_seam])
+    spans = [whole, whole, to_seam, to_seam, from_seam, from_seam]
     ends = [earlier.first, later.last, earlier.first, later.first, earlier.last, later.last]
-    return jnp.min(jnp.sum(spans * jnp.stack(ends), axis=1)) <= 0
+    # One reduction of six operands is one pass over memory.
+    products = list(map(lax.mul, spans, ends))
+    sums = lax.reduce(products, [0.0] * 6, lambda a, b: list(map(lax.add, a, b)), (0,))
+    return reduce(lax.min, sums) <= 0
 
 
 def _join_subtrees(
@@ -95,8 +104,8 @@ def _join_subtrees(
     return write_row(stack, height, jnp.stack([first, momentum, total])), height, turning
 
 
-def _is_sound(growth: _Growth) -> jax.Array:
-    return ~(growth.turning | growth.diverging)
+def _goes_on(growth: _Growth, stride: Stride) -> jax.Array:
+    return ~(growth.diverging | (growth.turning & (growth.leaves > stride.least)))
 
 
 def _add_leaf(
@@ -122,14 +131,16 @@ def _add_leaf(
         stack=stack,
         leaves=growth.leaves + 1,
         height=height,
-        turning=turning,
+        turning=growth.turning | turning,
         diverging=diverging,
         acceptance=growth.acceptance + lax.min(weight, 1.0),
         uniforms=uniforms,
     )
 
 
-def _double(target: LogDensityAndGradient, energy: jax.Array, old: _Trajectory) -> _Trajectory:
+def _double(
+    target: LogDensityAndGradient, stride: Stride, energy: jax.Array, old: _Trajectory
+) -> _Trajectory:
     growth = old.growth
     direction, uniforms = growth.uniforms.next()
     end, other_end, step_size = choose(
@@ -143,13 +154,13 @@ def _double(target: LogDensityAndGradient, energy: jax.Array, old: _Trajectory) 
     )
     leaves = 2 * growth.leaves
     new = lax.while_loop(
-        lambda growth: (growth.leaves < leaves) & _is_sound(growth),
+        lambda growth: (growth.leaves < leaves) & _goes_on(growth, stride),
         lambda growth: _add_leaf(target, step_size, energy, growth),
         growth._replace(end=end, weight=jnp.float64(0), stack=stack, uniforms=uniforms),
     )
 
     # A U-turn of the whole ends the trajectory; only one within the new half rules that half out.
-    usable = (new.height > growth.height) & ~new.diverging
+    usable = ((new.height > growth.height) | (growth.leaves <= stride.least)) & ~new.diverging
     uniform, uniforms = new.uniforms.next()
     sample = choose(usable & (uniform * old.weight < new.weight), new.proposal, old.sample)
     new = new._replace(uniforms=uniforms)
@@ -173,8 +184,7 @@ class NoUTurn:
         *,
         normals: jax.Array,
         uniforms: Uniforms,
-        step_size: jax.Array,
-        effort: jax.Array,
+        stride: Stride,
     ) -> tuple[Point, Transition, Uniforms]:
         energy = normals @ normals / 2 - point.log_density
         start = _End(point.position, normals, point.gradient)
@@ -191,9 +201,11 @@ class NoUTurn:
             uniforms=uniforms,
         )
         trajectory = lax.while_loop(
-            lambda trajectory: (trajectory.growth.leaves <= effort) & _is_sound(trajectory.growth),
-            lambda trajectory: _double(target, energy, trajectory),
-            _Trajectory(root, start, step_size, point, jnp.float64(1)),
+            lambda trajectory: (
+                (trajectory.growth.leaves <= stride.most) & _goes_on(trajectory.growth, stride)
+            ),
+            lambda trajectory: _double(target, stride, energy, trajectory),
+            _Trajectory(root, start, stride.step_size, point, jnp.float64(1)),
         )
         growth = trajectory.growth
         steps = growth.leaves - 1

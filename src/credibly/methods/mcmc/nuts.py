@@ -18,7 +18,7 @@ class NUTS(Sampler):
         chains: The number of chains.
         draws: The draws of each chain. By default, as many as the verdict needs.
         max_evaluations: Without `draws`, the gradient evaluations after which sampling stops.
-        target_accept: The mean acceptance rate to tune the step size for. By default 0.8, and
+        target_accept: The mean acceptance rate to tune the step size for. By default 0.9, and
             higher if the warm-up diverges.
         max_depth: A trajectory doubles at most this many times.
     """
@@ -35,5 +35,4 @@ class NUTS(Sampler):
             check_fraction("target_accept", self.target_accept)
 
     def _solve(self, model: Any, run: Run) -> Result:
-        rates = (0.8, 0.9, 0.95) if self.target_accept is None else (float(self.target_accept),)
-        return sample(self, NoUTurn(int(self.max_depth)), rates, model, run)
+        return sample(self, NoUTurn(int(self.max_depth)), self.target_accept, model, run)

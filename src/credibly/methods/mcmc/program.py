@@ -4,7 +4,7 @@ The number of steps, the metric and the step size are arguments, so that the sea
 warm-up and sampling all share it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,11 +14,12 @@ import numpy as np
 from jax import lax
 
 from credibly.compiler import xla
-from credibly.compiler.graph import Graph
+from credibly.compiler.loops import as_loop
 from credibly.methods.mcmc.kernel import (
     UNEVALUATED,
     Kernel,
     Point,
+    Stride,
     Transition,
     Uniforms,
     read_row,
@@ -46,6 +47,7 @@ class Tuning(NamedTuple):
     effort: int
     gain: float = 0.0
     target_accept: float = 0.0
+    least_effort: int = 1
 
 
 class Segment(NamedTuple):
@@ -72,7 +74,7 @@ class Segment(NamedTuple):
 
 def _loop(
     kernel: Kernel,
-    gradient: Graph,
+    bind: Callable[..., Any],
     data: Any,
     metric: Dense | LowRank,
     origin: jax.Array,
@@ -81,8 +83,8 @@ def _loop(
     settings: jax.Array,
 ) -> tuple[jax.Array]:
     """Row 0 of the result is the start, evaluated. Each later row is a draw."""
-    count, done, first_step_size, effort, gain, target_accept = settings
-    model = gradient.bind(data)
+    count, done, first_step_size, effort, gain, target_accept, least = settings
+    model = bind(data)
 
     def target(whitened: jax.Array) -> tuple[jax.Array, jax.Array]:
         log_density, gradient = model(origin + metric.colour(whitened))
@@ -91,13 +93,10 @@ def _loop(
     def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
         row, point, step_size, uniforms, rows = state
         moving = lax.convert_element_type(row > 0, np.float64)
+        most = lax.max(moving * effort, 1.0).astype(np.int64)
+        stride = Stride(moving * step_size, least.astype(np.int64), most)
         point, transition, uniforms = kernel.step(
-            target,
-            point,
-            normals=read_row(normals, row),
-            uniforms=uniforms,
-            step_size=moving * step_size,
-            effort=lax.max(moving * effort, 1.0).astype(np.int64),
+            target, point, normals=read_row(normals, row), uniforms=uniforms, stride=stride
         )
         rate = moving * gain * lax.pow(lax.max(done + row, 1.0), -_DECAY)
         step_size *= lax.exp(rate * (transition.acceptance_rate - target_accept))
@@ -122,7 +121,7 @@ class Program:
         self._data = jax.device_put(target.gradient.data)
 
         work = target.work + 100 * target.size
-        whole = work < _MOST_WORK_IN_ONE_KERNEL and xla.fits_one_kernel(target.operations)
+        whole = work < _MOST_WORK_IN_ONE_KERNEL and xla.fits_one_kernel(target.gradient)
         self._compiled = xla.compiled(
             (kernel, target.gradient.structure),
             lambda: self._lower(whole),
@@ -130,7 +129,10 @@ class Program:
         )
 
     def _lower(self, as_one_kernel: bool) -> Any:
-        loop = partial(_loop, self.kernel, self.target.gradient)
+        bind = self.target.gradient.bind
+        loop = partial(
+            _loop, self.kernel, partial(bind, stand_in=as_loop) if as_one_kernel else bind
+        )
         size = self.target.size
         return jax.jit(xla.as_one_kernel(loop) if as_one_kernel else loop).lower(
             self._data,

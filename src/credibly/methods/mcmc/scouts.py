@@ -56,11 +56,11 @@ def _starts(crew: Crew, home: _Region, visited: Floats) -> Floats:
 
 
 def _follow(
-    crew: Crew, number: int, start: Floats, chains: Chains, known: Sequence[_Region], rate: float
+    crew: Crew, number: int, start: Floats, chains: Chains, known: Sequence[_Region]
 ) -> tuple[Chains, Segment] | None:
     """The scout as a tuned chain, unless it comes to a known region."""
     scout = Chains(start[None], chains.metric, chains.step_sizes[:1], start[None][:0])
-    for tuned, segment in adapt_metric(crew, (Stage.SEARCH, 1, number), scout, rate):  # noqa: B007
+    for tuned, segment in adapt_metric(crew, (Stage.SEARCH, 1, number), scout):  # noqa: B007
         if any(region.reached_by(segment.positions).any() for region in known):
             return None
     return tuned, segment
@@ -86,7 +86,7 @@ def search(crew: Crew, chains: Chains, visited: Floats, log_densities: Floats) -
     for number in range(_MOST_FOLLOWED):
         if not candidates:
             break
-        followed = _follow(crew, number, candidates.pop(0), chains, known, chains.target_accept)
+        followed = _follow(crew, number, candidates.pop(0), chains, known)
         if followed:
             scout, draws = followed[0], followed[1].part(0)
             other_mass = draws.statistic("lp").mean() + scout.metric.log_volume

@@ -1,6 +1,6 @@
-"""Bring chains to the posterior, and tune the metric and the step size that they share."""
+"""Bring chains to the posterior, and tune the metric that they share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,9 +23,7 @@ WINDOWS = (
     (80, 1023),
     (120, 1023),
 )
-STEP_SIZE_DRAWS = 60
-_GAIN, _FINAL_GAIN = 2.5, 1.0
-_MOST_DIVERGENCES = 0.005
+ACCEPT, GAIN = 0.8, 2.5  # each chain steers its own step size while the metric changes
 _FIRST_TO_MOVE = 3  # the window from which a chain far below the others counts as stranded
 
 
@@ -36,6 +34,7 @@ class Chains:
     Attributes:
         stranded: Where chains were when they were moved to join the others.
         evaluations: The gradients spent so far.
+        least_effort: The fewest gradients in one draw.
     """
 
     positions: Floats
@@ -43,7 +42,7 @@ class Chains:
     step_sizes: Floats
     stranded: Floats
     evaluations: int = 0
-    target_accept: float = 0.0
+    least_effort: int = 1
 
     @classmethod
     def at(cls, positions: Floats, gradients: Floats) -> "Chains":
@@ -79,12 +78,12 @@ def _rejoin(chains: Chains, segment: Segment, lagging: np.ndarray) -> Chains:
 
 
 def adapt_metric(
-    crew: Crew, name: tuple[int, ...], chains: Chains, target_accept: float
+    crew: Crew, name: tuple[int, ...], chains: Chains
 ) -> Iterator[tuple[Chains, Segment]]:
     """The chains after each window, with that window's draws."""
     program = crew.program
     for window, (count, effort) in enumerate(WINDOWS):
-        tuning = Tuning(min(effort, program.kernel.max_effort), _GAIN, target_accept)
+        tuning = Tuning(min(effort, program.kernel.max_effort), GAIN, ACCEPT)
         segment = crew.run(
             (*name, window), chains.positions, chains.metric, chains.step_sizes, tuning, count
         )
@@ -97,22 +96,3 @@ def adapt_metric(
         metric = fit_metric(*settled[:2], chains.metric, program.target.work)
         chains = replace(chains, metric=metric, step_sizes=np.maximum(chains.step_sizes, 0.08))
         yield chains, segment
-
-
-def adapt_step_size(
-    crew: Crew, name: tuple[int, ...], chains: Chains, target_accepts: Sequence[float]
-) -> Chains:
-    """One step size for all chains, for the first acceptance rate at which few draws diverge."""
-    for attempt, target_accept in enumerate(target_accepts):
-        tuning = Tuning(crew.program.kernel.max_effort, _FINAL_GAIN, target_accept)
-        stream = (*name, len(WINDOWS) + attempt)
-        segment = crew.run(
-            stream, chains.positions, chains.metric, chains.step_sizes, tuning, STEP_SIZE_DRAWS
-        )
-        late = segment.part(np.s_[:, STEP_SIZE_DRAWS // 3 :])
-        step_size = np.exp(np.median(np.log(late.statistic("step_size")).mean(axis=1)))
-        step_sizes = np.full(len(chains.positions), step_size)
-        chains = replace(chains.after(segment), step_sizes=step_sizes, target_accept=target_accept)
-        if late.statistic("diverging").mean() <= _MOST_DIVERGENCES:
-            break
-    return chains
