@@ -23,6 +23,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY) $(PEERS_READY)
+	$(BIN)/python -m benchmarks.resources
 	$(BIN)/python -m benchmarks.run --peers .venv-peers/bin/python
 
 setup: $(READY)

@@ -54,7 +54,7 @@ def blackjax_nuts(name, model, data):
     _one_device_per_chain()
 
     def run(seed):
-        start_keys, keys = jax.random.split(jax.random.key(seed), (2, CHAINS))
+        start_keys, keys = jax.random.split(jax.random.PRNGKey(seed), (2, CHAINS))
         info = numpyro.infer.util.initialize_model(start_keys, model, model_kwargs=data)
 
         def log_density(position):
@@ -115,13 +115,19 @@ def measure(sampler, name, seed):
     draws, level = run(seed)
     seconds = time.perf_counter() - began
 
-    ess, moments = np.inf, {}
-    for key in suite.reference(name) if in_suite else draws:
+    reference = suite.reference(name) if in_suite else None
+    bulk, tail, errors = [], [], []
+    for key in reference or draws:
         values = np.reshape(draws[key], (CHAINS, DRAWS, -1))
         mean, sd = values.mean((0, 1)), values.std((0, 1))
-        ess = min(ess, array_stats.ess(values[..., sd > 1e-9], chain_axis=0, draw_axis=1).min())
-        moments[key] = {"mean": mean.tolist(), "sd": sd.tolist()}
-    return {"seconds": seconds, "ess": float(ess), "level": level, "moments": moments}
+        ess = partial(array_stats.ess, values[..., sd > 1e-9], chain_axis=0, draw_axis=1)
+        bulk += list(ess(method="bulk"))
+        tail += list(ess(method="tail", prob=(0.05, 0.95)))
+        if reference:
+            true_mean, true_sd = (np.ravel(reference[key][k]) for k in ("mean", "sd"))
+            errors += [*np.abs(mean - true_mean) / true_sd, *np.abs(np.log(sd / true_sd))]
+    error = max(errors, default=None)
+    return {"seconds": seconds, "ess": min(bulk), "tail": min(tail), "error": error, "level": level}
 
 
 if __name__ == "__main__":

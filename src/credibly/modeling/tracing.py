@@ -4,8 +4,12 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
+from typing import Any
 
 import jax
+import numpy as np
+from numpyro.distributions import Distribution
 
 from credibly.errors import InputError
 from credibly.modeling.protocols import Differentiable
@@ -17,9 +21,36 @@ _lock = threading.RLock()  # NumPyro keeps its handlers in one global stack
 
 
 @contextmanager
+def _validating_in_numpy() -> Iterator[None]:
+    """Spares NumPyro's check of a distribution's arguments its compilations.
+
+    It tests a traced argument only to drop the answer, and compiles each constant on the way: more
+    than half a second for one covariance matrix. What it accepts and refuses stays the same.
+    """
+    validate = Distribution.validate_args
+
+    def validate_known(self: Any, strict: bool = True) -> None:
+        if strict:
+            return validate(self, strict)
+        known = copy(self)
+        known.get_args = lambda: {
+            name: np.asarray(value) if isinstance(value, jax.Array) else value
+            for name, value in self.get_args().items()
+            if not isinstance(value, jax.core.Tracer)
+        }
+        return validate(known, strict)
+
+    Distribution.validate_args = validate_known
+    try:
+        yield
+    finally:
+        Distribution.validate_args = validate
+
+
+@contextmanager
 def tracing() -> Iterator[None]:
     """Float64, one thread at a time, and a plain error for code that JAX cannot trace."""
-    with _lock, jax.enable_x64(), warnings.catch_warnings():
+    with _lock, jax.enable_x64(), _validating_in_numpy(), warnings.catch_warnings():
         # The search for a start reports such a value with its name and its row.
         warnings.filterwarnings("ignore", "Out-of-support values")
         try:

@@ -1,7 +1,6 @@
 """The verdict on Markov chains, and whether more draws would improve it."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -46,10 +45,13 @@ class Examination:
         self.result, self._scalars = result, Scalars(result)
         self._total = self._scalars.chains * self._scalars.draws
         self._error: float | None = None
-        with np.errstate(all="ignore"):
-            self._findings = sorted(self._examine(), key=lambda f: -_SEVERITY[f.level])
+        self._judge(thorough=False)
 
-    @cached_property
+    def _judge(self, *, thorough: bool) -> None:
+        with np.errstate(all="ignore"):
+            self._findings = sorted(self._examine(thorough), key=lambda f: -_SEVERITY[f.level])
+
+    @property
     def verdict(self) -> Verdict:
         return Verdict(
             self._findings[0].level, tuple(f.reason for f in self._findings), self._error
@@ -59,10 +61,13 @@ class Examination:
         """How many times these draws it would take for a good verdict and the ESS to stop at."""
         if any(finding.lasting and finding.level == "bad" for finding in self._findings):
             return 0.0
-        passing = all(finding.lasting or finding.level == "good" for finding in self._findings)
-        if passing and self._lowest_ess >= _ESS_TO_STOP and self._is_screened:
-            self._precision = measure(self._scalars, thorough=True)
-        return max(_ESS_TO_STOP / self._lowest_ess, 0.0 if passing else 1.5)
+        if self._is_settled and self._lowest_ess >= _ESS_TO_STOP and self._is_screened:
+            self._judge(thorough=True)
+        return max(_ESS_TO_STOP / self._lowest_ess, 0.0 if self._is_settled else 1.5)
+
+    @property
+    def _is_settled(self) -> bool:
+        return all(finding.lasting or finding.level == "good" for finding in self._findings)
 
     @property
     def _is_screened(self) -> bool:
@@ -82,11 +87,11 @@ class Examination:
         names = [self._scalars.name(n) for n in self._precision.entries[worst_first[:_NAMED]]]
         return listed([*names, "others"] if len(worst_first) > _NAMED else names)
 
-    def _examine(self) -> list[_Finding]:
+    def _examine(self, thorough: bool) -> list[_Finding]:
         if self._scalars.draws < FEWEST_DRAWS:
             reason = f"{self._scalars.draws} draws in a chain are too few to check. Draw more."
             return [_Finding("doubtful", reason)]
-        self._precision = precision = measure(self._scalars)
+        self._precision = precision = measure(self._scalars, thorough=thorough)
         findings = list(self._failure())
         if len(precision.entries):
             self._error = precision.largest_error(0.5)
@@ -160,11 +165,12 @@ class Examination:
             if share <= _MOST_DIVERGENT:
                 yield _Finding("good", f"{opening}, which is too few to matter.")
             else:
+                is_cautious = statistics["acceptance_rate"].mean() > 0.98
                 yield _Finding(
                     "bad" if share > _BAD_DIVERGENT else "doubtful",
                     f"{opening}{self._where(statistics['diverging'])}, so the chains may miss part "
                     f"of the posterior. {_REPARAMETERISE}; declare any hard limit as a support; or "
-                    "set target_accept=0.99.",
+                    f"set target_accept={0.999 if is_cautious else 0.99}.",
                     lasting=share > 2 * _MOST_DIVERGENT,
                 )
         energy = statistics["energy"]

@@ -1,7 +1,8 @@
 """Rank-normalised R-hat and ESS (Vehtari, Gelman, Simpson, Carpenter and Buerkner 2021).
 
 Values are `(entry, chain, draw)`. The estimators are NumPyro's, which take all entries at once;
-arviz-stats gives the same figures, but takes longer to import than most fits take to run.
+arviz-stats takes longer to import than most fits take to run. Its R-hat is the same, and its ESS
+sums one more autocorrelation.
 """
 
 from functools import lru_cache
@@ -11,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
-from scipy.stats import rankdata
 
 Floats = NDArray[np.float64]
 
@@ -49,8 +49,12 @@ def _scores(count: int) -> Floats:
 
 
 def _normalised(split: Floats) -> Floats:
-    ranks = rankdata(split.reshape(len(split), -1), axis=1)
-    return _scores(ranks.shape[1])[(2 * ranks).astype(np.intp)].reshape(split.shape)
+    """`np.unique` ranks several times faster than SciPy, whose sort must be stable."""
+    normal = np.empty(split.shape)
+    for entry, values in enumerate(split):
+        _, which, ties = np.unique(values, return_inverse=True, return_counts=True)
+        normal[entry] = _scores(values.size)[2 * np.cumsum(ties) - ties + 1][which]
+    return normal
 
 
 def _r_hat(split: Floats) -> Floats:

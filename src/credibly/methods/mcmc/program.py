@@ -35,6 +35,7 @@ _BUFFER_NUMBERS = 500_000
 _WORK_PER_CALL = 2e8  # for each gradient of a draw: a few seconds, so that Ctrl-C is prompt
 _FEWEST_ROWS, _MOST_ROWS = 4, 250
 _DECAY = 0.6  # of the step size's corrections, as in Robbins and Monro's conditions
+_WORK_PER_COORDINATE = 100  # of the kernel itself, for each gradient
 
 # Bounds on the work of one gradient, in additions; see `docs/sampler.md`.
 _MOST_WORK_UNOPTIMISED = 2_500
@@ -120,7 +121,7 @@ class Program:
         self.rows = int(np.clip(rows, _FEWEST_ROWS, _MOST_ROWS))
         self._data = jax.device_put(target.gradient.data)
 
-        work = target.work + 100 * target.size
+        self.work = work = target.work + _WORK_PER_COORDINATE * target.size
         whole = work < _MOST_WORK_IN_ONE_KERNEL and xla.fits_one_kernel(target.gradient)
         self._compiled = xla.compiled(
             (kernel, target.gradient.structure),

@@ -19,6 +19,7 @@ _SPREADS = (5.0, 10.0, 20.0, 50.0)  # around the draws, in their standard deviat
 _STEPS, _EFFORT, _GAIN, _ACCEPT = 15, 7, 2.5, 0.6
 _ROUNDS = 2
 _MOST_FOLLOWED = 3
+_WORK_OF_ALL, _MOST_WAVES = 20_000, 6  # a cheap gradient affords more waves of 16 scouts
 
 
 class Found(NamedTuple):
@@ -47,11 +48,12 @@ class _Region:
 def _starts(crew: Crew, home: _Region, visited: Floats) -> Floats:
     rng, centre = crew.rng(Stage.SEARCH), crew.program.target.model.centre()
     spread = visited.std(axis=0)
-    offsets = rng.uniform(-1, 1, (2, len(_RADII), len(centre)))
-    starts = []
-    for sign in (1, -1):  # mirrored, so that each coordinate is tried on both sides
-        starts += list(centre + sign * offsets[0] * np.array(_RADII)[:, None])
-        starts += list(home.centre + sign * offsets[1] * np.array(_SPREADS)[:, None] * spread)
+    waves = int(np.clip(_WORK_OF_ALL / crew.program.work, 1, _MOST_WAVES))
+    starts = [2 * centre - home.centre]  # where a symmetry of signs would put a second mode
+    for wide, near in rng.uniform(-1, 1, (waves, 2, len(_RADII), len(centre))):
+        for sign in (1, -1):  # mirrored, so that each coordinate is tried on both sides
+            starts += list(centre + sign * wide * np.array(_RADII)[:, None])
+            starts += list(home.centre + sign * near * np.array(_SPREADS)[:, None] * spread)
     return np.array(starts)
 
 

@@ -21,7 +21,7 @@ _TRIAL_DRAWS = (60, 120, 180, 180)  # by the number of times that the step size 
 _CUT = 0.7
 _SHORTEST_TIME = 3.6
 _MOST_DOUBLINGS = 2
-_SLOW = 0.45  # the correlation of consecutive draws
+_SLOW = 0.4  # the correlation of consecutive draws
 _LEAST_ENERGY_FRACTION = 0.6
 
 

@@ -1,0 +1,182 @@
+"""The verdict on posteriors whose truth is known: never good when the draws are wrong."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from jax.scipy.stats import norm
+from scipy import stats
+
+import credibly as cb
+from credibly.results.result import Result
+from credibly.trust.chains import Examination
+
+pytestmark = pytest.mark.filterwarnings("ignore::credibly.CrediblyWarning")
+
+# Rubin (1981).
+EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
+ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+
+
+def error_of(draws, mean, sd):
+    errors = [(draws.mean((0, 1)) - mean) / sd, np.log(draws.std((0, 1)) / sd)]
+    return np.abs(errors).max()
+
+
+def reasons(posterior):
+    return " ".join(posterior.verdict.reasons)
+
+
+def schools(centred):
+    mu = numpyro.sample("mu", dist.Normal(0, 5))
+    tau = numpyro.sample("tau", dist.HalfCauchy(5))
+    numpyro.deterministic("log_tau", jnp.log(tau))
+    with numpyro.plate("school", 8):
+        if centred:
+            theta = numpyro.sample("theta", dist.Normal(mu, tau))
+        else:
+            theta = mu + tau * numpyro.sample("z", dist.Normal(0, 1))
+        numpyro.sample("y", dist.Normal(theta, ERRORS), obs=EFFECTS)
+
+
+@pytest.fixture(scope="module")
+def log_tau():
+    """Its mean and sd by quadrature, with the normal effects integrated out."""
+    grid = np.linspace(-14, 6, 1001)
+    weights = [
+        stats.multivariate_normal.pdf(EFFECTS, cov=25 + np.diag(tau**2 + ERRORS**2))
+        * stats.cauchy.pdf(tau, scale=5)
+        * tau
+        for tau in np.exp(grid)
+    ]
+    mean = np.average(grid, weights=weights)
+    return mean, np.average((grid - mean) ** 2, weights=weights) ** 0.5
+
+
+@pytest.mark.parametrize("options", [{}, {"draws": 1000}, {"draws": 4000, "target_accept": 0.99}])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_centred_eight_schools_are_good_only_if_right(log_tau, seed, options):
+    posterior = cb.fit(cb.from_numpyro(schools, centred=True), seed=seed, **options)
+    if posterior.verdict.level == "good":
+        assert error_of(posterior.draws["log_tau"], *log_tau) < 0.25
+    else:
+        assert "non-centred" in reasons(posterior) or "tau" in reasons(posterior)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_non_centred_eight_schools_are_good(log_tau, assert_moments, seed):
+    posterior = cb.fit(cb.from_numpyro(schools, centred=False), seed=seed, draws=4000)
+    assert posterior.verdict.level == "good"
+    assert_moments(posterior.draws["log_tau"], *log_tau)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_neals_funnel_is_not_good(seed):
+    def log_density(p):
+        return norm.logpdf(p["v"], 0, 3) + norm.logpdf(p["x"], 0, jnp.exp(p["v"] / 2)).sum()
+
+    model = cb.from_density(log_density, {"v": 0.0, "x": np.zeros(9)})
+    assert cb.fit(model, seed=seed, draws=1000).verdict.level in ("doubtful", "bad")
+
+
+IMPROPER = {
+    "flat": lambda a, b: -(a**2) + 0 * b,
+    "a ridge": lambda a, b: -((a + b - 1) ** 2),
+    "separation": lambda a, b: -jnp.logaddexp(0, -np.array([1, 2, 3]) * a).sum() - b**2,
+    "a scale that runs to zero": lambda a, b: -(b**2) - jnp.log1p(jnp.exp(a)),
+    "a tail like 1/x": lambda a, b: -jnp.log1p(a**2) / 2 - b**2,
+    "unbounded": lambda a, b: a - b**2,
+}
+
+
+@pytest.mark.parametrize("options", [{}, {"draws": 500}])
+@pytest.mark.parametrize("name", IMPROPER)
+def test_an_improper_posterior_is_never_good(name, options):
+    model = cb.from_density(lambda p: IMPROPER[name](**p), {"a": 0.0, "b": 0.0})
+    for seed in range(3):
+        assert cb.fit(model, seed=seed, **options).verdict.level in ("doubtful", "bad")
+
+
+def two_modes(weight, far, width=0.3):
+    def log_density(p):
+        near = jnp.log1p(-weight) + norm.logpdf(p["x"], 0, 0.3).sum()
+        return jnp.logaddexp(near, jnp.log(weight) + norm.logpdf(p["x"], far, width).sum())
+
+    return cb.from_density(log_density, {"x": np.zeros(len(far))})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_chains_in_different_modes_are_bad(seed):
+    model = cb.from_density(lambda p: -50 * (p["x"] ** 2 - 4) ** 2, {"x": 0.0})
+    posterior = cb.fit(model, seed=seed, draws=1000)
+    assert posterior.verdict.level == "bad"
+    assert " x " in reasons(posterior)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("weight", "width"), [(0.5, 0.3), (0.1, 0.2), (0.9, 0.6)])
+def test_a_mode_that_no_chain_visits_is_found_and_weighed(weight, width, seed):
+    posterior = cb.fit(two_modes(weight, np.array([9.0, 0, 0]), width), seed=seed)
+    assert posterior.draws["x"].max() < 4
+    assert posterior.verdict.level == "bad"
+    assert "where x[0] is near" in reasons(posterior)
+    (mode,) = posterior._result.missed_modes
+    assert mode.log_odds == pytest.approx(np.log(weight / (1 - weight)), abs=0.7)
+
+
+def test_a_mode_without_mass_is_no_alarm():
+    assert cb.fit(two_modes(1e-7, np.array([9.0, 0, 0]))).verdict.level == "good"
+
+
+def test_heavy_tails_are_judged_by_quantiles():
+    posterior = cb.fit(cb.from_density(lambda p: -1.5 * jnp.log1p(p["x"] ** 2 / 2), {"x": 0.0}))
+    assert posterior.verdict.level == "good"
+    assert "tails of x are heavy" in reasons(posterior)
+    found = np.quantile(posterior.draws["x"], [0.16, 0.5, 0.84])
+    np.testing.assert_allclose(found, stats.t.ppf([0.16, 0.5, 0.84], 2), atol=0.25)
+
+
+def test_a_verdict_that_is_not_good_warns():
+    model = cb.from_numpyro(schools, centred=False)
+    with pytest.warns(cb.CrediblyWarning, match="Draw more"):
+        assert cb.fit(model, draws=50).verdict.level != "good"
+
+
+@pytest.mark.parametrize("check", [True, False])
+def test_a_nan_is_never_returned_in_silence(check):
+    def model():
+        numpyro.deterministic("root", jnp.sqrt(numpyro.sample("x", dist.Normal(2, 1))))
+
+    posterior = cb.fit(cb.from_numpyro(model), check=check)
+    assert posterior.verdict.level == "bad"
+    assert "root" in reasons(posterior)
+
+
+def examined(values):
+    shape, rng = values.shape[:2], np.random.default_rng(0)
+    statistics = {
+        "diverging": np.zeros(shape, bool),
+        "energy": rng.normal(size=shape),
+        "n_steps": np.ones(shape, int),
+    }
+    fields = {"statistics": statistics, "record": {"max_steps": 1023}, "missed_modes": ()}
+    return Examination(Result("nuts", {"x": values}, **fields)).verdict
+
+
+@pytest.mark.parametrize("entries", [1, 30, 300])
+def test_the_error_estimate_is_the_typical_true_error(rng, entries):
+    samples = rng.normal(size=(40, 4, 500, entries))
+    verdicts = [examined(sample) for sample in samples]
+    assert np.mean([verdict.level == "good" for verdict in verdicts]) >= 0.95
+    true = np.median([error_of(sample, 0, 1) for sample in samples])
+    assert np.median([verdict.error for verdict in verdicts]) == pytest.approx(true, rel=0.3)
+
+
+@pytest.mark.parametrize("fault", [lambda chain: chain + 1, lambda chain: chain * 0.3, np.sort])
+def test_one_faulty_entry_among_thousands_is_named(rng, fault):
+    values = rng.normal(size=(4, 500, 3000))
+    values[2, :, 1234] = fault(values[2, :, 1234])
+    verdict = examined(values)
+    assert verdict.level != "good"
+    assert "x[1234]" in verdict.reasons[0]
