@@ -49,12 +49,11 @@ def numpyro_nuts(name, model, data):
 
 
 def blackjax_nuts(name, model, data):
+    _one_device_per_chain()  # first, as importing BlackJAX fixes the number of devices
     import blackjax
 
-    _one_device_per_chain()
-
     def run(seed):
-        start_keys, keys = jax.random.split(jax.random.PRNGKey(seed), (2, CHAINS))
+        start_keys, keys = jax.random.split(jax.random.key(seed), (2, CHAINS))
         info = numpyro.infer.util.initialize_model(start_keys, model, model_kwargs=data)
 
         def log_density(position):
