@@ -1,12 +1,14 @@
 """What a model offers. A method asks for these capabilities, never for a model's class."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
+import numpy as np
 from jax import lax
+from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
@@ -64,3 +66,54 @@ class Differentiable(Protocol):
 
     def centre(self) -> Any:
         """The position around which to look for a start."""
+
+
+Draws = Mapping[str, NDArray[Any]]
+"""Each variable on its natural scale, with one leading axis for the draw."""
+
+
+class Observations(NamedTuple):
+    """What a model explains.
+
+    Attributes:
+        values: One number for each row. Two fits are of the same data if these are equal.
+        is_discrete: Whether the likelihood is a probability and not a density, where known.
+        name_row: From a row's place in `values` to words such as `row 7 of cars.csv`.
+    """
+
+    name: str
+    values: NDArray[Any]
+    is_discrete: bool | None = None
+    name_row: Callable[[int], str] = "row {} (counting from 0)".format
+
+
+@runtime_checkable
+class Pointwise(Protocol):
+    """A likelihood that is a product over rows."""
+
+    def observations(self) -> Observations: ...
+
+    def log_likelihood(self, draws: Draws, rows: NDArray[np.intp]) -> NDArray[np.float64]:
+        """As `(draw, row)`."""
+
+
+@runtime_checkable
+class Replicating(Pointwise, Protocol):
+    """Can simulate its own observations again."""
+
+    def replicate(
+        self, draws: Draws, rows: NDArray[np.intp], rng: np.random.Generator
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The expectation of each row, or NaN, and a replicate; both as `(draw, row)`."""
+
+
+@runtime_checkable
+class Predicting(Protocol):
+    def predict(self, draws: Draws, new_data: Any, mean: bool, rng: np.random.Generator) -> Any:
+        """Draws `(draw, row, ...)` of the response or its `mean`; a dict if there are several."""
+
+
+@runtime_checkable
+class WithPriors(Protocol):
+    def log_priors(self, draws: Draws) -> dict[str, NDArray[np.float64]]:
+        """At each draw, the log density of each prior that has no parameter of its own."""
