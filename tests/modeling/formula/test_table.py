@@ -57,7 +57,7 @@ REFUSED = {
     "decimal comma": (CLEAN.replace(",", ";").replace(".", ","), "'1,5' in row 2.*decimal comma"),
     "title": ("Sales\n" + CLEAN, "title above the header"),
     "padded title": ("Sales,,\n" + CLEAN, "row 2 .* title stands above the header"),
-    "long row": (CLEAN + "1,2,red,4\n", "Expected 3 fields in line 8, saw 4"),
+    "long row": (CLEAN + "1,2,red,4\n", "row 8, '1,2,red,4', has 4 cells"),
     "open quote": (CLEAN + '1,2,"red\n', "close every quote"),
     "same name twice": (CLEAN.replace("colour", "x"), "2 columns are named 'x'"),
     "Windows-1252": (CLEAN.encode("cp1252"), "not UTF-8"),

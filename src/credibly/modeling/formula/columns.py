@@ -1,6 +1,7 @@
 """Decide whether a column holds numbers or labels, and refuse one that is neither."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from credibly.errors import InputError
 from credibly.modeling.formula.syntax import spell
-from credibly.modeling.formula.table import Table
+from credibly.modeling.formula.table import IN_PYTHON, Table, written_with
 
 Array = NDArray[np.float64]
 
@@ -106,6 +107,9 @@ def _is_text(cells: pd.Series) -> bool:
 
 def _parse(cells: pd.Series) -> Array:
     """NaN where a cell is no number."""
+    if not cells.str.contains("_", regex=False, na=False).any():
+        with suppress(ValueError):  # not pd.to_numeric, which may round the last digit wrongly
+            return cells.to_numpy(object).astype(np.float64)
     codes, distinct = pd.factorize(cells)
     words = [word.lower().replace("\u2212", "-") for word in distinct.tolist()]
     if set(words) <= set(_BOOLEANS):
@@ -130,10 +134,22 @@ def _refuse_disguise(table: Table, name: str, labels: Labels, unread: NDArray[np
     many = len(labels.levels) > _MOST_DOSES
     if mostly(lambda s: _NUMBER.fullmatch(s) or (many and _MEASUREMENT.fullmatch(s))) is not None:
         position = int(unread.argmax())
-        fix = "Write a plain number, with no unit or grouping, or leave the cell empty."
-        if re.search(r"\d,\d", labels.levels[labels.codes[position]]):
-            fix = "Replace each decimal comma with a point, and remove thousands separators."
+        fix = _fix(table, labels.levels[labels.codes[position]])
         raise InputError(
             f"{name!r} looks like a column of numbers, but {quote(table, name, position)} is not "
             f"a number. {fix} {otherwise}"
         )
+
+
+def _fix(table: Table, cell: str) -> str:
+    """How to make a number of this cell."""
+    readings = {
+        ",": "--decimal ',' for a decimal comma, as in 1.234,5",
+        ".": "--decimal '.' for grouped thousands, as in 1,234.5",
+    }
+    flags = [flag for mark, flag in readings.items() if re.fullmatch(written_with(mark), cell)]
+    if not flags:
+        return "Write a plain number, with no unit or grouping, or leave the cell empty."
+    if table.path is None or table.path.suffix.lower() in (".parquet", ".pq"):
+        return "Replace each decimal comma with a point, and remove thousands separators."
+    return f"Add {', or '.join(flags)}. {IN_PYTHON}"

@@ -1,12 +1,10 @@
 """A user's data as a table of cells, with rows that a message can point to."""
 
-import csv
-import io
 import os
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,12 +14,28 @@ import pandas as pd
 
 from credibly.errors import InputError, listed, unknown
 
-_SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t|"
+TITLE_ROWS = 20
+UNSTATED = "?"
+IN_PYTHON = "In Python, read the file with pandas and pass the DataFrame."
+
 # Not pandas' own list, which holds "None": that is a common label.
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"]
-_TITLE_ROWS = 20
-_DECIMAL_COMMA = re.compile(r'(?:^|;)[ "]*(-?[\d.]*\d,\d+)[ "]*(?:;|$)', re.MULTILINE)
-_GROUPED = r"-?(?:0|[1-9]\d{0,2}(?:\.\d{3})*)"
+_ERRORS = ["#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"]
+_TOTAL = re.compile(r"(grand )?(totals?|totaal|totale|sum|summe|gesamt):?", re.IGNORECASE)
+_SIGN = "[-+\u2212]?"
+_SPACERS = " '\u2019\u00a0\u202f"
+_GROUPED = rf"{_SIGN}(?:0|[1-9]\d{{0,2}}(?:\.\d{{3}})*)"
+
+
+def written_with(decimal: str) -> str:
+    """The pattern of a number with this decimal mark, and perhaps with grouped thousands."""
+    grouped = rf"[1-9]\d{{0,2}}(?:[{_spacers(decimal)}]\d{{3}})+"
+    return rf"{_SIGN}(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
+
+
+def _spacers(decimal: str) -> str:
+    return _SPACERS + ("." if decimal == "," else ",")
 
 
 @dataclass(frozen=True)
@@ -29,12 +43,15 @@ class Table:
     """Cells, and the file that they came from. A file's rows are numbered as in a spreadsheet.
 
     Attributes:
-        decimal_comma: A cell such as `12,5`, if the file has semicolons and such a cell.
+        decimal: The decimal mark of numbers held as text, or `UNSTATED` if the user could have
+            named it and did not. With None, the text is read as it stands.
+        formulas: A workbook's formulas that have no saved value, by row label and column position.
     """
 
     frame: pd.DataFrame
     path: Path | None = None
-    decimal_comma: str | None = None
+    decimal: str | None = None
+    formulas: Mapping[tuple[int, int], str] = field(default_factory=dict)
 
     def row(self, position: int) -> str:
         label = self.frame.index[position]
@@ -49,8 +66,9 @@ class Table:
         kept = Table(cells[~dropped], self.path)
         if not len(cells):
             raise InputError(f"{self.path or 'The data'} has no rows of values. Add some.")
+        cautions = [] if dropped[-1] else self._totals()
         if not dropped.any():
-            return kept, []
+            return kept, cautions
         counts = listed(f"{n} in {c!r}" for c, n in zip(names, missing.sum(0), strict=True) if n)
         if dropped.all():
             raise InputError(
@@ -59,8 +77,24 @@ class Table:
             )
         return kept, [
             f"Dropped {dropped.sum()} of {len(cells)} rows for missing values: {counts}. "
-            f"The first is {self.row(int(dropped.argmax()))}."
+            f"The first is {self.row(int(dropped.argmax()))}.",
+            *cautions,
         ]
+
+    def _totals(self) -> list[str]:
+        """A caution if a file ends in a row of totals, whose label the formula may not use."""
+        for _, cells in self.frame.items() if self.path else ():
+            last = cells.iloc[-1]
+            if (
+                isinstance(last, str)
+                and _TOTAL.fullmatch(last.strip())
+                and cells.isin([last]).sum() == 1
+            ):
+                return [
+                    f"{last.strip()!r} stands in {self.row(-1)}, which is read as data. "
+                    "If it holds totals, delete it."
+                ]
+        return []
 
     @cached_property
     def _header(self) -> list[str]:
@@ -76,47 +110,119 @@ class Table:
                 f"{header.count(name)} columns are named {name!r}. Rename all but one."
             )
         if name not in header:
-            self._refuse_title(name)
+            self._refuse_layout(name)
             raise unknown("column", name, filter(None, header))
         return header.index(name)
 
     def _column(self, name: str) -> pd.Series:
-        cells = self.frame.iloc[:, self.locate(name)].reset_index(drop=True)
-        if cells.dtype == object or isinstance(cells.dtype, pd.StringDtype):
-            text = cells.astype(str).str.strip()
-            cells = text.mask(cells.isna() | text.isin(_MISSING if self.path else [""]))
-            if self.decimal_comma:
-                self._refuse_grouping(name, cells.dropna())
+        position = self.locate(name)
+        for (label, column), formula in self.formulas.items():
+            if column == position:
+                raise InputError(
+                    f"{name!r} has the formula {formula[:60]!r} in row {label} of {self.path}, "
+                    "saved without its value. Open the file in a spreadsheet and save it again."
+                )
+        cells = self.frame.iloc[:, position].reset_index(drop=True)
+        if cells.dtype != object and not isinstance(cells.dtype, pd.StringDtype):
+            return cells
+        text = cells.astype(str).str.strip()
+        cells = text.mask(cells.isna() | text.isin(_MISSING if self.path else [""]))
+        if self.path and (errors := cells.isin(_ERRORS)).any():
+            raise InputError(
+                f"{self._has(name, cells[errors])}, a spreadsheet's error. Correct the cell, or "
+                "leave it empty."
+            )
+        if self.decimal == UNSTATED:
+            self._refuse_grouping(name, cells.dropna())
+        elif self.decimal:
+            return self._plain_numbers(name, cells, self.decimal)
         return cells
 
-    def _refuse_grouping(self, name: str, cells: pd.Series) -> None:
-        """Beside decimal commas, 1.250 would be read as a thousandth of what it means."""
-        pointed = cells[cells.str.contains(".", regex=False)]
-        if len(pointed) and cells.str.fullmatch(_GROUPED).all():
-            raise InputError(
-                f"{name!r} has {pointed.iloc[0]!r} in {self.row(pointed.index[0])}, where the "
-                f"point may separate thousands, as the file also holds {self.decimal_comma!r}. "
-                "Remove thousands separators, and replace each decimal comma with a point."
-            )
+    def _has(self, name: str, cells: pd.Series) -> str:
+        return f"{name!r} has {cells.iloc[0][:60]!r} in {self.row(cells.index[0])}"
 
-    def _refuse_title(self, name: str) -> None:
-        for position, cells in enumerate(self.frame.head(_TITLE_ROWS).to_numpy()):
-            words = (word for cell in cells for word in re.split(f"[{_SEPARATORS}]", str(cell)))
-            if name in (word.strip(' "') for word in words):
+    def _plain_numbers(self, name: str, cells: pd.Series, decimal: str) -> pd.Series:
+        """The cells, with numbers such as 1.234,5 spelt as Python spells them."""
+        numbers = cells.str.fullmatch(written_with(decimal), na=False)
+        if decimal == ",":
+            # Beside 1.5, nobody can tell what 1.250 means.
+            pointed = cells[~numbers].str.fullmatch(written_with("."), na=False)
+            if pointed.any() and 2 * (numbers.sum() + pointed.sum()) >= cells.count():
                 raise InputError(
-                    f"The header has no column {name!r}, but {self.row(position)} holds that "
-                    "name. If a title stands above the header, delete it: names come first."
+                    f"{self._has(name, cells[~numbers][pointed])}, but with --decimal ',' a point "
+                    "can only separate thousands. Write every decimal with a comma, or leave "
+                    "--decimal out."
                 )
+        plain = cells.str.replace(f"[{_spacers(decimal)}]", "", regex=True)
+        return cells.mask(numbers, plain.str.replace(decimal, ".", regex=False))
+
+    def _refuse_grouping(self, name: str, cells: pd.Series) -> None:
+        """Raise if 1.250 might be read as a thousandth of what it means."""
+        if not all(part.str.fullmatch(_GROUPED).all() for part in (cells.head(100), cells)):
+            return
+        pointed = cells[cells.str.contains(".", regex=False)]
+        if pointed.empty:
+            return
+        if comma := self._find(rf"{_SIGN}[\d.]*\d,\d+"):
+            reason = f"the file also holds {comma!r}"
+        elif (
+            # No format of decimals writes both 950 and 1.250.
+            len(pointed) < len(cells)
+            and pointed.str.endswith("0").any()
+            and not self._find(rf"{_SIGN}(?:0\.\d+|\d*\.(?:\d\d?|\d{{4,}}))")
+        ):
+            reason = f"the column also holds {cells.drop(pointed.index).iloc[0]!r}"
+        else:
+            return
+        raise InputError(
+            f"{self._has(name, pointed)}, where the point may separate thousands, as {reason}. "
+            f"Add --decimal ',' if it does, and --decimal '.' if not. {IN_PYTHON}"
+        )
+
+    def _find(self, pattern: str) -> str | None:
+        """Any cell that matches."""
+        for _, cells in self.frame.items():
+            if len(found := cells[cells.str.strip().str.fullmatch(pattern, na=False)]):
+                return found.iloc[0].strip()
+        return None
+
+    def _refuse_layout(self, name: str) -> None:
+        """Raise if a wrong separator or a title explains why no column has this name."""
+
+        def holds(cell: object, separators: str) -> bool:
+            words = [str(cell), *re.split(f"[{separators}]", str(cell))]
+            return name in (word.strip(' "') for word in words)
+
+        names = list(filter(None, self._header))
+        for position, cells in enumerate(self.frame.head(TITLE_ROWS).to_numpy()):
+            if any(holds(cell, SEPARATORS) for cell in cells):
+                fix = "delete it: names come first."
+                if self.decimal:
+                    fix = f"add --skip-rows {self.frame.index[position] - 1}. {IN_PYTHON}"
+                raise InputError(
+                    f"The header, which starts with {''.join(names[:1])[:60]!r}, has no column "
+                    f"{name!r}, but {self.row(position)} holds that name. If a title stands above "
+                    f"the header, {fix}"
+                )
+        if self.decimal and len(names) == 1 and holds(names[0], SEPARATORS + " :~^"):
+            raise InputError(
+                f"{self.path} was read as one column, {names[0][:60]!r}. Name what separates its "
+                f"cells, as in --sep ';' or --sep space. {IN_PYTHON}"
+            )
 
 
 def as_table(data: Any) -> Table:
+    if isinstance(data, Table):
+        return data
     if isinstance(data, str | os.PathLike):
-        return _read(Path(data))
+        from credibly.modeling.formula.files import read_table  # which needs Table
+
+        return read_table(data)
     if isinstance(data, pd.DataFrame):
         return Table(data)
     if not isinstance(data, Mapping):
         raise InputError(
-            "data must be a pandas DataFrame, a dict of columns or the path of a CSV file, not "
+            "data must be a pandas DataFrame, a dict of columns or the path of a file, not "
             f"{type(data).__name__}."
         )
     try:
@@ -128,46 +234,3 @@ def as_table(data: Any) -> Table:
         raise InputError(
             f"The columns of data must be flat and of one length, but their shapes are {shapes}."
         ) from error
-
-
-def _read(path: Path) -> Table:
-    resave = 'Save it as CSV with the encoding UTF-8; a spreadsheet calls that "CSV UTF-8".'
-    try:
-        text = unicodedata.normalize("NFC", path.expanduser().read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. {resave}") from None
-    except (OSError, ValueError, RuntimeError) as error:  # the last is for an unknown ~user
-        cause = str(getattr(error, "strerror", error)).rstrip(".")
-        raise InputError(f"Cannot read {path}: {cause}. Check the path.") from None
-    if "\0" in text:  # pandas would cut a cell short there
-        raise InputError(f"{path} holds zero bytes, so it is not UTF-8 text. {resave}")
-    first = re.search(rf'[^\s"{_SEPARATORS}]', text)
-    if first is None:
-        raise InputError(f"{path} is empty. Give a file with a header and rows of values.")
-    start = text.rfind("\n", 0, first.start()) + 1
-    above, header = text.count("\n", 0, start), text[start:].partition("\n")[0]
-    try:
-        separator = max(_SEPARATORS, key=lambda s: len(next(csv.reader([header], delimiter=s))))
-        cells = pd.read_csv(
-            io.StringIO("\n" * above + text[start:]),
-            sep=separator,
-            header=None,
-            skiprows=above,
-            dtype=str,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        ).fillna("")
-    except (pd.errors.ParserError, csv.Error) as error:
-        raise InputError(
-            f"{path} is not one table: {str(error).split('error: ')[-1].strip()}. Delete any "
-            "title above the header, close every quote, write decimals with a point, and put "
-            "quotes around a cell that holds the separator."
-        ) from None
-    cells.index += above + 1
-    rows = cells.iloc[1:].set_axis(list(cells.iloc[0]), axis=1)
-    blank = np.ones(len(rows), bool)
-    for _, column in rows.items():
-        blank[blank] = (column[blank].str.strip() == "").to_numpy(bool)
-    comma = _DECIMAL_COMMA.search(text) if separator == ";" else None
-    return Table(rows[~blank], path, comma[1] if comma else None)
