@@ -147,6 +147,15 @@ def test_a_conjugate_fit_follows_its_data_and_labels(assert_moments):
         assert list(post.coords["shop"]) == shops
 
 
+def test_data_of_unequal_lengths_are_refused():
+    with pm.Model() as source:
+        pm.Normal("y", pm.Normal("b") * pm.Data("x", Y), observed=pm.Data("d", Y))
+    model = cb.from_pymc(source)
+    pm.set_data({"x": Y[:3]}, model=source)
+    with pytest.raises(cb.InputError, match="shapes do not fit"):
+        cb.fit(model)
+
+
 def test_data_changed_in_place_are_seen(density_of):
     with pm.Model() as source:
         data = pm.Data("data", Y.copy())

@@ -25,7 +25,7 @@ from credibly.modeling.tracing import tracing
 
 # In place of PyTensor's own versions, which stack the operands of a sum or a product, or need
 # TensorFlow Probability, or do not exist.
-_OPERATIONS: dict[str, Callable[..., Any]] = {
+_OPERATIONS: dict[str, Any] = {
     "Add": lambda *terms: reduce(operator.add, terms),
     "Mul": lambda *factors: reduce(operator.mul, factors),
     "Erfcx": special.erfcx,
@@ -55,7 +55,7 @@ def _import_pymc() -> Any:
 def _without_compilers() -> Iterator[None]:
     import pytensor
 
-    with tracing(), pytensor.config.change_flags(cxx="", linker="py"):
+    with tracing(), pytensor.config.change_flags(cxx="", linker="vm"):
         yield
 
 
@@ -148,7 +148,13 @@ class _Function:
             for v in graph_inputs(expressions)
             if isinstance(v, SharedVariable) and not isinstance(v.type, RandomType)
         }
-        expressions = clone_replace(expressions, known | data)
+        try:
+            expressions = clone_replace(expressions, known | data)
+        except ValueError as error:
+            raise InputError(
+                "The model's shapes do not fit together. Give pm.set_data every array that has "
+                f"the changed axis; .ravel() flattens a column. PyTensor says: {error}"
+            ) from error
         # The rewrites change the bodies of loops in place, and those belong to the user's model.
         roots = list(graph_inputs(expressions))
         copies = clone_get_equiv(roots, expressions, False, False, clone_inner_graphs=True)
@@ -405,6 +411,7 @@ class PyMCModel:
     def log_likelihood(self, draws: Draws, rows: NDArray[np.intp]) -> NDArray[np.float64]:
         with _without_compilers():
             snapshot = self._now()
+            rows = np.arange(len(snapshot.observations.values))[rows]  # JAX would clamp a bad row
             likelihood, names = snapshot.likelihood, list(snapshot.layout.shapes)
 
         def at_rows(values: dict[str, Any]) -> jax.Array:
