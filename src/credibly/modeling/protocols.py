@@ -117,3 +117,10 @@ class Predicting(Protocol):
 class WithPriors(Protocol):
     def log_priors(self, draws: Draws) -> dict[str, NDArray[np.float64]]:
         """At each draw, the log density of each prior that has no parameter of its own."""
+
+
+class Recipe(NamedTuple):
+    """A model as plain values for a file: what JSON can hold, and columns of equal length."""
+
+    description: Mapping[str, Any]
+    arrays: Mapping[str, NDArray[Any]]

@@ -5,7 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from credibly.modeling.formula.design import build_design
+from credibly.modeling.formula.encoding import encode
+from credibly.modeling.formula.expressions import Values
+from credibly.modeling.formula.memory import Memory
 from credibly.modeling.formula.syntax import parse
 from credibly.modeling.formula.table import as_table
 
@@ -41,7 +43,7 @@ def design_of():
 
     def build(formula, data):
         parsed = parse(formula)
-        design = build_design(parsed, as_table(data).complete(parsed.columns)[0])
+        design = encode(parsed, Values(as_table(data).complete(parsed.columns)[0], Memory())).design
         return pd.DataFrame(design.matrix, columns=design.names)
 
     return build

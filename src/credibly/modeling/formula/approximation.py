@@ -1,20 +1,51 @@
 """A rough normal approximation of the posterior, in NumPy, which only sets the coordinates.
 
-The density is exact in any coordinates, so a poor approximation costs warm-up and nothing else.
+The density is exact in any coordinates, so a poor approximation costs time and nothing else. It
+comes from Fisher scoring, in turn with EM for the variances (Breslow and Clayton 1993).
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
+from credibly.errors import InputError
+from credibly.modeling.formula.basis import Basis
 from credibly.modeling.formula.columns import Array
-from credibly.modeling.formula.families.base import Expansion, Family
-from credibly.modeling.formula.priors import NormalPriors
+from credibly.modeling.formula.elimination import (
+    Eliminated,
+    block_diagonal,
+    eliminate,
+    indicators,
+    level_blocks,
+    shape_of,
+)
+from credibly.modeling.formula.encoding import Grouping
+from credibly.modeling.formula.families.base import Estimate, Family
+from credibly.modeling.formula.families.operations import NUMPY
+from credibly.modeling.formula.priors import WIDTH, Priors
 
 _MOST_STEPS = 50
+_MOST_VARIANCE_STEPS = 15  # EM crawls towards 0, where a typical value serves better
 _MOST_HALVINGS = 30
 _CLOSE_ENOUGH = 0.01  # in posterior standard deviations
+_SETTLED = 0.03  # the relative change of a scale
+
+
+@dataclass(frozen=True)
+class Effects:
+    """Of one grouping: they are about `mode + response @ (weights - mean)`, as `(effect, level)`.
+
+    Attributes:
+        covariance: A typical value of the covariance of one level's effects.
+    """
+
+    mode: Array
+    response: Array
+    covariance: Array
+    eliminated: Eliminated
 
 
 @dataclass(frozen=True)
@@ -23,6 +54,8 @@ class Approximation:
 
     mean: Array
     root: Array
+    effects: list[Effects]
+    own: dict[str, Estimate]
 
     def marginal(self, row: Array) -> tuple[float, float]:
         """The mean and the sd of `row @ weights`."""
@@ -33,44 +66,152 @@ class Approximation:
         old_mean, old_sd = self.marginal(row)
         direction = row @ self.root / old_sd
         response = self.root @ direction
-        return Approximation(
-            self.mean + response * (mean - old_mean) / old_sd,
-            self.root - (1 - sd / old_sd) * np.outer(response, direction),
-        )
+        shift = response * (mean - old_mean) / old_sd
+        root = self.root - (1 - sd / old_sd) * np.outer(response, direction)
+        effects = [replace(e, mode=e.mode + e.response @ shift) for e in self.effects]
+        return Approximation(self.mean + shift, root, effects, self.own)
 
 
 def approximate(
-    family: Family, columns: Array, priors: NormalPriors, start: float
+    family: Family, basis: Basis, offset: Array, groupings: Sequence[Grouping], priors: Priors
 ) -> Approximation:
-    """Fisher scoring with step halving, from the constant linear predictor `start`."""
-    rows, size = columns.shape
-    prior_rows, prior_means = priors.rows / priors.sds[:, None], priors.means / priors.sds
-
-    def expand(weights: Array) -> tuple[float, Expansion]:
-        with np.errstate(all="ignore"):  # a step too far overflows, and is halved
-            expansion = family.expand(columns @ weights, rows - size)
-            return expansion.value - 0.5 * np.sum(
-                (prior_rows @ weights - prior_means) ** 2
-            ), expansion
-
-    weights = start * columns.mean(axis=0)
-    height, expansion = expand(weights)
-    for _ in range(_MOST_STEPS):
-        information = (columns.T * expansion.information) @ columns
-        jitter = 1e-12 * np.trace(information) + np.finfo(float).tiny
-        upper = linalg.cholesky(information + jitter * np.eye(size))
-        # Adding a very tight prior's precision to the information would round the latter away.
-        upper = np.linalg.qr(np.vstack([upper, prior_rows]), mode="r")
-        root = linalg.solve_triangular(upper * np.sign(np.diag(upper))[:, None], np.eye(size))
-        gradient = expansion.score @ columns + (prior_means - prior_rows @ weights) @ prior_rows
-        step = gradient @ root
-        if linalg.norm(step) < _CLOSE_ENOUGH:
-            break
-        for halvings in range(_MOST_HALVINGS):
-            trial = weights + root @ step / 2**halvings
-            if (found := expand(trial))[0] > height:
-                weights, (height, expansion) = trial, found
+    """`groupings` run from the fewest levels to the most."""
+    with np.errstate(all="ignore"):  # a step too far overflows, and is halved
+        search = _Search(family, basis, offset, groupings, priors)
+        for count in range(_MOST_STEPS):
+            distance = search.step()
+            change = search.update_scales(covariances=count < _MOST_VARIANCE_STEPS)
+            if distance < _CLOSE_ENOUGH * (1 + 30 * bool(groupings)) and change < _SETTLED:
                 break
-        else:
-            break
-    return Approximation(weights, root)
+        search.step()
+    return Approximation(search.weights, search.root, search.effects, search.own)
+
+
+class _Search:
+    root: Array
+    effects: list[Effects]
+
+    def __init__(
+        self,
+        family: Family,
+        basis: Basis,
+        offset: Array,
+        groupings: Sequence[Grouping],
+        priors: Priors,
+    ) -> None:
+        self._family, self._columns, self._offset = family, basis.columns, offset
+        self._groupings, self._indicators = groupings, [indicators(g) for g in groupings]
+        self._prior_rows, self._prior_means = priors.standardising(basis)
+        self._covariances = [
+            np.diag([(priors.group_scales[name] / WIDTH / 2) ** 2 for name in g.sd_names])
+            for g in groupings
+        ]
+        self.weights = priors.location * basis.columns.mean(axis=0)
+        self._modes = [np.zeros(shape_of(g)) for g in groupings]
+        self._doubt = self._leverage = np.zeros(len(offset))
+        self.own: dict[str, Estimate] = {}
+        self.update_scales(covariances=False)
+        if not np.isfinite(self._height(self.weights, self._modes)):
+            raise InputError(
+                f"With the {family.link.name} link, the mean of {family.name!r} is impossible in "
+                "some row at the start. Add an intercept, or choose the default link."
+            )
+
+    def _eta(self, weights: Array, modes: list[Array]) -> Array:
+        parts = (z @ mode.ravel() for z, mode in zip(self._indicators, modes, strict=True))
+        return sum(parts, self._offset + self._columns @ weights)
+
+    def _height(self, weights: Array, modes: list[Array]) -> float:
+        family, eta = self._family, self._eta(weights, modes)
+        squares = np.sum((self._prior_rows @ weights - self._prior_means) ** 2)
+        for covariance, mode in zip(self._covariances, modes, strict=True):
+            squares += np.sum(mode * np.linalg.solve(covariance, mode))
+        return family.log_density(NUMPY, family.y, eta, family.given(self.own)).sum() - squares / 2
+
+    def step(self) -> float:
+        """One step of Fisher scoring, with the group effects eliminated. Returns its length."""
+        eta, given = self._eta(self.weights, self._modes), self._family.given(self.own)
+        information = self._family.information(eta, given)
+        score = self._family.score(eta, given, information)
+        steps, length = self._linearise(information, score)
+
+        size = len(self.weights)
+        columns, precision = self._columns, np.zeros((size, size))
+        gradient = (self._prior_means - self._prior_rows @ self.weights) @ self._prior_rows
+        for z, effects in zip(self._indicators, self.effects, strict=True):
+            columns = columns + z @ effects.response.reshape(-1, size)
+            pull = np.tensordot(np.linalg.inv(effects.covariance), effects.response, 1)
+            precision += np.tensordot(pull, effects.response, ((0, 1), (0, 1)))
+            gradient -= np.tensordot(effects.mode, pull, 2)
+        precision += (columns.T * information) @ columns
+        jitter = 1e-12 * np.trace(precision) + np.finfo(float).tiny
+        upper = linalg.cholesky(precision + jitter * np.eye(size))
+        # Adding a very tight prior's precision to the information would round the latter away.
+        upper = np.linalg.qr(np.vstack([upper, self._prior_rows]), mode="r")
+        self.root = linalg.solve_triangular(upper * np.sign(np.diag(upper))[:, None], np.eye(size))
+        whitened = (gradient + score @ columns) @ self.root
+        shift = self.root @ whitened
+        self._advance(shift, [s + e.response @ shift for s, e in zip(steps, self.effects, strict=True)])
+        return float(np.hypot(linalg.norm(whitened), length))
+
+    def _linearise(self, information: Array, score: Array) -> tuple[list[Array], float]:
+        """Sets `effects`. Returns their step at fixed weights, and its length for one effect."""
+        self.effects = []
+        if not self._groupings:
+            return [], 0.0
+        from scipy.sparse.linalg import splu  # slow to import
+
+        zs, modes = self._indicators, self._modes
+        weighted = [z.multiply(information[:, None]).tocsr() for z in zs]
+        priors = [np.linalg.inv(covariance) for covariance in self._covariances]
+        own = [level_blocks(z, w, m.shape[1]) for z, w, m in zip(zs, weighted, modes, strict=True)]
+        shared = [[(w.T @ z).tocsr() for z in zs[:k]] for k, w in enumerate(weighted)]
+        order = range(len(zs))[::-1]  # the finest first, which fills in least
+        blocks: list[list[Any]] = [
+            [shared[k][n] if n < k else shared[n][k].T if n > k else None for n in order]
+            for k in order
+        ]
+        for place, k in enumerate(order):
+            blocks[place][place] = block_diagonal(own[k] + priors[k])
+        factors = splu(sparse.block_array(blocks).tocsc(), "NATURAL", diag_pivot_thresh=0)
+        gradient = np.concatenate([score @ zs[k] - (priors[k] @ modes[k]).ravel() for k in order])
+        coupling = np.concatenate([weighted[k].T @ self._columns for k in order])
+        solved = factors.solve(np.column_stack([gradient, -coupling]))
+        parts = np.split(solved, np.cumsum([modes[k].size for k in order])[:-1])[::-1]
+        parts = [part.reshape(*mode.shape, -1) for part, mode in zip(parts, modes, strict=True)]
+
+        eliminated = eliminate(self._groupings, shared, own, priors)
+        variance = np.zeros(len(score))
+        for k in range(len(zs)):
+            self.effects.append(
+                Effects(modes[k], parts[k][..., 1:], self._covariances[k], eliminated[k])
+            )
+            spread = zs[k] @ block_diagonal(np.linalg.inv(own[k] + priors[k]))
+            variance += (spread * zs[k]).sum(axis=1)
+        self._doubt, self._leverage = np.sqrt(variance), np.minimum(variance * information, 0.9)
+        return [part[..., 0] for part in parts], np.sqrt(abs(gradient @ solved[:, 0]) / len(solved))
+
+    def _advance(self, shift: Array, steps: list[Array]) -> None:
+        height = self._height(self.weights, self._modes)
+        for share in 0.5 ** np.arange(_MOST_HALVINGS):
+            modes = [mode + share * step for mode, step in zip(self._modes, steps, strict=True)]
+            found = self._height(self.weights + share * shift, modes)
+            if found >= height - _CLOSE_ENOUGH**2:
+                self.weights, self._modes = self.weights + share * shift, modes
+                self.effects = [replace(e, mode=m) for e, m in zip(self.effects, modes, strict=True)]
+                return
+
+    def update_scales(self, *, covariances: bool) -> float:
+        """Returns the largest relative change."""
+        freedom = len(self._offset) - len(self.weights) - self._leverage.sum()
+        eta, last = self._eta(self.weights, self._modes), self.own
+        self.own = self._family.estimate(eta, self._doubt, freedom, last)
+        changes = [np.log(self.own[name].value / old.value) for name, old in last.items()]
+        for k, effects in enumerate(self.effects if covariances else ()):
+            old, shifts = effects.covariance, effects.response @ self.root
+            doubt = np.linalg.inv(effects.eliminated.information + np.linalg.inv(old)).sum(axis=0)
+            total = effects.mode @ effects.mode.T + doubt + np.tensordot(shifts, shifts, [(1, 2)] * 2)
+            mask = linalg.block_diag(*(np.ones((n, n)) for n in self._groupings[k].sets))
+            self._covariances[k] = new = mask * total / effects.mode.shape[1]
+            changes += list(np.log(np.diag(new) / np.diag(old)) / 2)
+        return float(np.abs(changes).max(initial=0))

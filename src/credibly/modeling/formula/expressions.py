@@ -2,42 +2,38 @@
 
 import ast
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from credibly.errors import InputError, listed, unknown
-from credibly.modeling.formula.columns import (
-    Array,
-    Labels,
-    as_labels,
-    quote,
-    read_column,
-    read_labels,
-)
+from credibly.modeling.formula import splines
+from credibly.modeling.formula.columns import Array, Labels, as_labels, quote
+from credibly.modeling.formula.memory import Memory
 from credibly.modeling.formula.syntax import Factor
 from credibly.modeling.formula.table import Table
 
-
-def _scale(x: Array) -> Array:
-    return (x - np.mean(x)) / (np.std(x, ddof=1) if np.ptp(x) else 1.0)
-
+_MOST_DEGREES = 100
 
 _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "abs": np.abs,
-    "center": lambda x: x - np.mean(x),
     "cos": np.cos,
     "exp": np.exp,
     "log": np.log,
     "log10": np.log10,
     "log1p": np.log1p,
     "log2": np.log2,
-    "scale": _scale,
     "sin": np.sin,
     "sqrt": np.sqrt,
 }
-_CALLABLE = ["C", "I", *_FUNCTIONS]
+# Each with its options after the first argument, and their defaults.
+_BASES: dict[str, tuple[Callable[..., splines.Basis], dict[str, int | None]]] = {
+    "bs": (splines.b_spline, {"df": None, "degree": 3}),
+    "ns": (splines.natural_spline, {"df": None}),
+    "poly": (splines.polynomial, {"degree": None}),
+}
+_CALLABLE = ["C", "I", *sorted([*_FUNCTIONS, *_BASES, "center", "scale"])]
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -59,21 +55,46 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 }
 
 
-def evaluate(factor: Factor, table: Table) -> Array | Labels:
-    """The factor's value in each row. A comparison gives 0 or 1."""
-    with np.errstate(all="ignore"):
-        return _Walk(factor, table).value(factor.tree)
+class Values:
+    """The factors' values in each row of a table. A comparison gives 0 or 1."""
+
+    def __init__(self, table: Table, memory: Memory) -> None:
+        self.table, self.memory = table, memory
+
+    def of(self, factor: Factor) -> Array | Labels:
+        """A spline has a second axis."""
+        with np.errstate(all="ignore"):
+            return _Walk(factor, self.table, self.memory).value(factor.tree)
+
+    def labels(self, factor: Factor) -> Labels:
+        with np.errstate(all="ignore"):
+            return _Walk(factor, self.table, self.memory).labels(factor.tree)
+
+    def numbers(self, factor: Factor, needed_by: str, advice: str = "Give numbers.") -> Array:
+        value = self.of(factor)
+        if isinstance(value, Labels):
+            raise InputError(
+                f"{needed_by} needs numbers, but {factor.name!r} holds labels, such as "
+                f"{value.levels[value.codes[0]]!r} in {self.table.row(0)}. {advice}"
+            )
+        return _one_column(value, factor)
+
+
+def _one_column(value: Array, factor: Factor) -> Array:
+    if value.ndim > 1:
+        raise InputError(f"In {factor.name}, a spline or poly can only be a predictor by itself.")
+    return value
 
 
 class _Walk:
-    def __init__(self, factor: Factor, table: Table) -> None:
-        self._factor, self._table = factor, table
+    def __init__(self, factor: Factor, table: Table, memory: Memory) -> None:
+        self._factor, self._table, self._memory = factor, table, memory
 
     def value(self, node: ast.expr) -> Any:
         columns = self._factor.columns
         match node:
             case ast.Name(id=placeholder) if placeholder in columns:
-                return read_column(self._table, columns[placeholder])
+                return self._memory.column(self._table, columns[placeholder])
             case ast.Constant(value=int() | float() as number) if number < 1e308:
                 return np.full(len(self._table.frame), float(number))
             case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
@@ -83,22 +104,65 @@ class _Walk:
             case ast.Compare(left=left, ops=ops, comparators=others):
                 return reduce(np.multiply, map(self._compare, ops, [left, *others], others))
             case ast.Call(func=ast.Name(id=function), args=arguments, keywords=keywords):
+                if function == "offset":
+                    raise InputError("Add an offset as a term by itself: y ~ x + offset(log(t)).")
                 if function not in _CALLABLE:
                     raise self._not_allowed()
+                if function in _BASES and arguments:
+                    return self._basis(function, node)
                 if len(arguments) != 1 or keywords:
                     raise InputError(f"In {self._factor.name}, give {function} one argument.")
                 if function == "C":
-                    return self._labels(arguments[0])
+                    return self.labels(arguments[0])
                 if function == "I":
                     return self.value(arguments[0])
-                return self._apply(_FUNCTIONS[function], arguments[0])
+                if function in _FUNCTIONS:
+                    return self._apply(_FUNCTIONS[function], arguments[0])
+                return self._apply(partial(self._standardised, function, node), arguments[0])
         raise self._not_allowed()
 
-    def _labels(self, node: ast.expr) -> Labels:
+    def _standardised(self, function: str, node: ast.expr, x: Array) -> Array:
+        def moments() -> tuple[Any, Any]:
+            return np.mean(x), np.std(x, ddof=1) if function == "scale" and np.ptp(x) else 1.0
+
+        mean, sd = self._memory.recall(ast.dump(node), moments)
+        return (x - mean) / sd
+
+    def _basis(self, function: str, call: ast.Call) -> Array:
+        learn, defaults = _BASES[function]
+        given = [*zip(defaults, call.args[1:], strict=False)]
+        given += [(str(keyword.arg), keyword.value) for keyword in call.keywords]
+        options = defaults | {name: getattr(node, "value", None) for name, node in given}
+        if (
+            len(dict(given)) != len(call.args) - 1 + len(call.keywords)
+            or options.keys() != defaults.keys()
+            or not all(type(n) is int and 1 <= n <= _MOST_DEGREES for n in options.values())
+            or (width := next(iter(options.values())) or 0) < (options.get("degree") or 0)
+        ):
+            raise InputError(
+                f"Cannot read {self._factor.name}. Write bs(x, df=5), bs(x, df=5, degree=2), "
+                f"ns(x, df=4) or poly(x, 2), with whole numbers from 1 to {_MOST_DEGREES} and a "
+                "df of at least the degree."
+            )
+        x = self._apply(np.asarray, call.args[0])
+
+        def basis() -> splines.Basis:
+            if (distinct := len(np.unique(x))) <= width:
+                raise InputError(
+                    f"{self._factor.name} needs over {width} distinct values, and has {distinct}. "
+                    "Ask for fewer degrees of freedom."
+                )
+            return learn(x, **options)
+
+        return self._memory.recall(ast.dump(call), basis)(x)
+
+    def labels(self, node: ast.expr) -> Labels:
         if isinstance(node, ast.Name) and node.id in self._factor.columns:
-            return read_labels(self._table, self._factor.columns[node.id])
+            return self._memory.labels(self._table, self._factor.columns[node.id])
         value = self.value(node)
-        return value if isinstance(value, Labels) else as_labels(value)
+        if isinstance(value, Labels):
+            return value
+        return self._memory.aligned((ast.dump(node),), as_labels(_one_column(value, self._factor)))
 
     def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> Array:
         if type(op) not in _OPERATORS:
@@ -112,7 +176,7 @@ class _Walk:
         for column, label in ((left, right), (right, left)):
             match label, op:
                 case ast.Constant(value=str(level)), ast.Eq() | ast.NotEq():
-                    labels = self._labels(column)
+                    labels = self.labels(column)
                     if level not in labels.levels:
                         raise unknown(f"level in {self._factor.name}:", level, labels.levels)
                     return _OPERATORS[type(op)](labels.codes, labels.levels.index(level)) * 1.0
@@ -127,6 +191,7 @@ class _Walk:
                     f"{value.levels[0]!r}. Use a column of numbers, or compare with a label in "
                     "quotes, as in I(colour == 'red')."
                 )
+            _one_column(value, self._factor)
         result = np.asarray(function(*values), np.float64)
         # Checked at each step, or a comparison would hide a NaN and `scale` would spread it.
         if (broken := ~np.isfinite(result)).any():

@@ -1,40 +1,98 @@
 """A regression model from a formula and a table."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import Any
 
 import jax
+import numpy as np
+from numpy.typing import NDArray
 
-from credibly.errors import CrediblyWarning, unknown
-from credibly.modeling.formula.design import build_design, check_names
-from credibly.modeling.formula.families import FAMILIES
-from credibly.modeling.formula.priors import read_priors
+from credibly.errors import CrediblyWarning
+from credibly.modeling.formula.columns import Array
+from credibly.modeling.formula.families.levels import Categorical, Choice, Ordinal
+from credibly.modeling.formula.predictions import Predictions, predict
+from credibly.modeling.formula.prior_densities import log_priors
+from credibly.modeling.formula.recipe import recipe_of, specification_of
 from credibly.modeling.formula.regression import Regression
-from credibly.modeling.formula.syntax import parse
-from credibly.modeling.formula.table import as_table
+from credibly.modeling.formula.specification import Specification
 from credibly.modeling.precision import warn_of_lost_precision
-from credibly.modeling.protocols import Evaluation
+from credibly.modeling.protocols import Draws, Evaluation, Observations, Recipe
 
 
-class FormulaModel:
+class FormulaFit:
+    """All that a regression offers once it is fitted, which is all that a file restores.
+
+    Attributes:
+        lost_priors: The parameters whose priors a file could not hold.
+    """
+
+    def __init__(self, specification: Specification, lost_priors: Collection[str] = ()) -> None:
+        self.specification, self.lost_priors = specification, lost_priors
+        for name in lost_priors:
+            specification.priors.words[name] = "as given; the file does not hold it"
+
+    @classmethod
+    def from_recipe(cls, recipe: Recipe) -> "FormulaFit":
+        lost = [name for name, text in recipe.description["priors"].items() if text is None]
+        return FormulaFit(specification_of(recipe), lost)
+
+    def _fitted(self, draws: Draws) -> Predictions:
+        family = self.specification.family
+        return Predictions(family, self.specification.rows, family.known, draws)
+
+    def observations(self) -> Observations:
+        family, table = self.specification.family, self.specification.table
+        values = family.y
+        if isinstance(family, Choice):
+            values = family.labelled(values.astype(int))
+        return Observations(family.name, values, family.is_discrete, table.row)
+
+    def log_likelihood(self, draws: Draws, rows: NDArray[np.intp]) -> Array:
+        fitted, family = self._fitted(draws), self.specification.family
+        with np.errstate(all="ignore"):
+            return family.log_likelihood(family.y[rows], fitted.eta(rows), fitted.given(rows))
+
+    def replicate(
+        self, draws: Draws, rows: NDArray[np.intp], rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """A level counts as its place among the levels."""
+        fitted, family = self._fitted(draws), self.specification.family
+        eta, given = fitted.eta(rows), fitted.given(rows)
+        mean = family.mean(eta, given)
+        if isinstance(family, Ordinal | Categorical):
+            mean = mean @ np.arange(len(family.levels))
+        return mean, family.draw(rng, eta, given) * 1.0
+
+    def predict(self, draws: Draws, new_data: Any, mean: bool, rng: np.random.Generator) -> Any:
+        return predict(self.specification, draws, new_data, mean, rng)
+
+    def log_priors(self, draws: Draws) -> dict[str, Array]:
+        found = log_priors(self.specification, draws)
+        return {name: values for name, values in found.items() if name not in self.lost_priors}
+
+    def __repr__(self) -> str:
+        return str(self.specification)
+
+
+class FormulaModel(FormulaFit):
     """See `from_formula`."""
 
-    def __init__(self, heading: list[str], regression: Regression) -> None:
-        self._heading, self._regression = heading, regression
-        self.layout, self.axes = regression.layout, regression.axes
+    def __init__(self, specification: Specification) -> None:
+        super().__init__(specification)
+        self._regression = Regression(specification)
+        self.layout, self.axes = self._regression.layout, specification.axes
 
     def centre(self) -> Any:
-        return self._regression.centre()
+        return np.zeros(self.layout.size)
 
     def evaluate(self, position: jax.Array) -> Evaluation:
         return self._regression.evaluate(position)
 
-    def __repr__(self) -> str:
-        priors = self._regression.priors
-        width = max(map(len, priors))
-        lines = [f"  {name:<{width}} ~ {prior}" for name, prior in priors.items()]
-        return "\n".join([*self._heading, "Priors:", *lines])
+    @cached_property
+    def recipe(self) -> Recipe:
+        return recipe_of(self.specification)
 
 
 def from_formula(
@@ -45,42 +103,23 @@ def from_formula(
     link: str | None = None,
     priors: Mapping[str, Any] | None = None,
 ) -> FormulaModel:
-    """A regression with fixed effects. Print it to see its parameters and their priors.
+    """A regression, multilevel or not. Print it to see its parameters and their priors.
 
     Args:
-        formula: Such as `"y ~ x * colour + I(x**2)"`. It is never run as code.
-        data: A DataFrame, a dict of columns, or the path of a CSV or TSV file. It is read now.
-            Rows that miss a value which the formula needs are dropped, with a warning.
-        family: `"gaussian"` or `"bernoulli"`.
-        link: `"identity"` (the default) or `"log"` for the first family; `"logit"` (the
-            default) or `"probit"` for the second.
+        formula: As lme4 spells it, such as `"y ~ x * colour + (x | g)"`. It is never run as code.
+        data: A DataFrame, a dict of columns, or the path of a CSV, TSV, xlsx or Parquet file. It
+            is read now. Rows that miss a value which the formula needs are dropped, with a warning.
+        family: `"gaussian"`, `"student"`, `"lognormal"`, `"gamma"`, `"beta"`, `"bernoulli"`,
+            `"binomial"`, `"poisson"`, `"negative_binomial"`, `"zero_inflated_poisson"`,
+            `"ordinal"` or `"categorical"`.
+        link: Such as `"log"` or `"probit"`. By default, the family's usual one.
         priors: NumPyro distributions by name, such as `{"x": dist.HalfNormal(1)}`, on the natural
             scale. The other parameters get weak priors that scale with the data.
     """
-    if family not in list(FAMILIES):
-        raise unknown("family", family, FAMILIES)
-    links = FAMILIES[family].links
-    if link is not None and link not in links:
-        raise unknown(f"link for the {family} family:", link, links)
-    parsed = parse(formula)
-    table = as_table(data)
-    for name in parsed.mentioned:  # or a slip in `a * b - a:bb` would silently keep the term
-        table.locate(name)
-    table, dropped = table.complete(parsed.columns)
-    warn_of_lost_precision(
-        {
-            repr(name): cells.to_numpy()
-            for name, cells in table.frame.items()
-            if cells.dtype == "float32"
-        }
-    )
-    response = FAMILIES[family](parsed.response, table, link or links[0])
-    design = build_design(parsed, table)
-    check_names([*design.names, *response.parameters])
-    given = read_priors({} if priors is None else priors, design.names, response.parameters)
-    regression = Regression(design, response, given)
-    for caution in [*dropped, *response.cautions, *design.cautions]:
+    specification = Specification(formula, data, family, link, priors)
+    columns = specification.table.frame.items()
+    warn_of_lost_precision({repr(k): c.to_numpy() for k, c in columns if c.dtype == "float32"})
+    model = FormulaModel(specification)
+    for caution in specification.cautions:
         warnings.warn(caution, CrediblyWarning, stacklevel=2)
-    facts = f"{family} family, {response.link} link, {len(table.frame):,} rows"
-    heading = [" ".join(formula.split()), "; ".join(filter(None, [facts, response.meaning]))]
-    return FormulaModel(heading, regression)
+    return model

@@ -1,7 +1,6 @@
 """The priors of a regression: defaults that scale with the data, and the user's own."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,74 +8,137 @@ from numpyro import distributions as dist
 from scipy import linalg
 
 from credibly.errors import InputError, unknown
+from credibly.modeling.formula.basis import Basis, orthogonalise
 from credibly.modeling.formula.columns import Array
-from credibly.modeling.formula.design import Basis, Design
+from credibly.modeling.formula.design import check_names
+from credibly.modeling.formula.encoding import Rows
+from credibly.modeling.formula.families.base import Family
+from credibly.modeling.formula.families.levels import Ordinal
+from credibly.modeling.formula.prior_text import describe
 from credibly.modeling.likelihood import check_priors
 from credibly.modeling.precision import upcast
 
-_WIDTH = 2.5
+WIDTH = 2.5
+_CUTPOINT_WIDTH = 5.0
 
 
-@dataclass(frozen=True)
-class NormalPriors:
-    """One prior per coefficient: `rows @ weights ~ Normal(means, sds)` for a basis's weights."""
+class Priors:
+    """Every prior of a regression.
 
-    rows: Array
-    means: Array
-    sds: Array
+    Attributes:
+        means, sds: Of a normal prior for each coefficient. It applies where `is_normal`, and
+            elsewhere only guides the choice of coordinates.
+        at_means: Marks those that apply with the predictors at their means.
+        others: NumPyro distributions by name, for all else but the correlations.
+        concentrations: Of the LKJ prior of each set of correlations.
+        words: Each parameter's prior, for a reader.
+    """
 
+    def __init__(self, family: Family, rows: Rows, basis: Basis, given: Any) -> None:
+        check_priors(given, "priors")
+        self.given: Mapping[str, Any] = upcast(dict(given))
+        design, centred = rows.design, bool(rows.design.baseline.any())
+        self.location, spread = family.extent(rows.offset, centred)
+        # With a column's plain sd, the prior would fight the data in `year * group`, whose
+        # coefficients are huge and cancel.
+        self.means = np.where(design.baseline, self.location, 0.0)
+        self.sds = WIDTH * spread * np.where(design.baseline, 1.0, _per_unit(basis.to_centred))
+        self.at_means, self.is_normal = design.baseline.copy(), np.ones(len(design.names), bool)
 
-def read_priors(priors: Any, coefficients: list[str], scales: Sequence[str]) -> dict[str, Any]:
-    """The user's priors, checked and in float64."""
-    check_priors(priors, "priors")
-    for name, prior in priors.items():
-        if name not in coefficients and name not in scales:
-            raise unknown("parameter in priors", name, [*coefficients, *scales])
-        if prior.shape() != () or prior.support.is_discrete:
-            raise InputError(
-                f"priors[{name!r}] must be a continuous distribution of one number, such as "
-                f"Normal(0, 1), not {type(prior).__name__} of shape {prior.shape()}."
-            )
-        support = getattr(prior.support, "base_constraint", prior.support)  # of an ImproperUniform
-        if name in scales and not getattr(support, "lower_bound", -1) >= 0:
-            raise InputError(
-                f"{name!r} is positive, but priors[{name!r}] allows negative values. Use one "
-                "such as HalfNormal(1), or TruncatedNormal(1, 0.5, low=0)."
-            )
-        if is_normal(prior) and not (np.isfinite(prior.loc) and 0 < prior.scale < np.inf):
+        self.others: dict[str, Any] = {}
+        self.group_scales: dict[str, float] = {}
+        for grouping in rows.groupings:
+            scales = WIDTH * spread * _per_unit(orthogonalise(grouping.design).to_coefficients)
+            self.group_scales |= zip(grouping.sd_names, scales.tolist(), strict=True)
+        self.others |= {name: dist.HalfNormal(scale) for name, scale in self.group_scales.items()}
+        own = family.own(centred)
+        self.others |= {name: parameter.prior for name, parameter in own.items()}
+        self.concentrations = {g.correlation_name: 1.0 for g in rows.groupings if g.pairs}
+        coefficients = list(design.names)
+        if isinstance(family, Ordinal):
+            self.others["cutpoints"] = dist.Normal(-self.location, _CUTPOINT_WIDTH * spread)
+            self.is_normal[0], coefficients = False, coefficients[1:]
+        effects = [name for grouping in rows.groupings for name in grouping.names]
+        check_names([*design.names, *self.others, *self.concentrations, *effects])
+
+        self.words = self._words(design.names, coefficients)
+        for name, prior in self.given.items():
+            if name in effects:
+                raise InputError(f"The prior of {name!r} is normal. Set {name + '_sigma'!r}.")
+            if name not in self.words:
+                raise unknown("parameter in priors", name, self.words)
+            self.words[name] = f"{describe(prior)}, as given"
+            if name in self.concentrations:
+                self.concentrations[name] = _concentration(name, prior)
+                continue
+            if isinstance(family, Ordinal) and name == "cutpoints":
+                _check_cutpoints(prior, len(family.levels) - 1)
+            else:
+                _check_scalar(name, prior, name not in coefficients, name in own and own[name].is_share)
+            if name in coefficients:
+                self._set_coefficient(design.names.index(name), name, prior)
+            else:
+                self.others[name] = prior
+
+    def _set_coefficient(self, place: int, name: str, prior: Any) -> None:
+        if type(prior) is not dist.Normal:
+            self.others[name], self.is_normal[place] = prior, False
+        elif np.isfinite(prior.loc) and 0 < prior.scale < np.inf:  # and then costs nothing extra
+            self.means[place], self.sds[place], self.at_means[place] = prior.loc, prior.scale, False
+        else:
             raise InputError(f"priors[{name!r}] needs a finite mean and a positive, finite scale.")
-    return upcast(dict(priors))
+
+    def _words(self, names: list[str], shown: list[str]) -> dict[str, str]:
+        where = ", with the predictors at their means" * (not self.at_means.all())
+        words = {
+            name: f"Normal({self.means[j] + 0:.4g}, {self.sds[j]:.4g}){where * int(self.at_means[j])}"
+            for j, name in enumerate(names)
+            if name in shown
+        }
+        words |= {name: describe(prior) for name, prior in self.others.items()}
+        if len(shown) < len(names):
+            words["cutpoints"] += f", in order{where}"
+        return words | dict.fromkeys(self.concentrations, "LKJ(concentration=1)")
+
+    def standardising(self, basis: Basis) -> tuple[Array, Array]:
+        """`rows @ weights - means` is standard normal, for the weights of the basis."""
+        rows = np.where(self.at_means[:, None], basis.to_centred, basis.to_coefficients)
+        return rows / self.sds[:, None], self.means / self.sds
 
 
-def is_normal(prior: Any) -> bool:
-    return type(prior) is dist.Normal
+def _per_unit(to_coefficients: Array) -> Array:
+    """1 over the root mean square of what the other columns leave unexplained of each."""
+    return np.array([linalg.norm(row) for row in to_coefficients])
 
 
-def normal_priors(
-    design: Design, basis: Basis, extent: tuple[float, float], given: Mapping[str, Any]
-) -> NormalPriors:
-    """The defaults, except where the user gave a normal prior, which then costs nothing extra."""
-    location, spread = extent
-    # The norm is 1 / sd of what other columns leave unexplained of a column. With its plain sd,
-    # the prior would fight the data in `year * group`, whose coefficients are huge and cancel.
-    per_unit = np.array([linalg.norm(row) for row in basis.to_centred])
-    rows = basis.to_centred.copy()
-    means = np.where(design.baseline, location, 0.0)
-    sds = _WIDTH * spread * np.where(design.baseline, 1.0, per_unit)
-    for j, name in enumerate(design.names):
-        if name in given and is_normal(prior := given[name]):
-            rows[j], means[j], sds[j] = basis.to_coefficients[j], prior.loc, prior.scale
-    return NormalPriors(rows, means, sds)
+def _check_scalar(name: str, prior: Any, is_positive: bool, is_share: bool) -> None:
+    if prior.shape() != () or prior.support.is_discrete:
+        raise InputError(
+            f"priors[{name!r}] must be a continuous distribution of one number, such as "
+            f"Normal(0, 1), not {type(prior).__name__} of shape {prior.shape()}."
+        )
+    support = getattr(prior.support, "base_constraint", prior.support)  # of an ImproperUniform
+    if is_positive and not getattr(support, "lower_bound", -1) >= 0:
+        raise InputError(
+            f"{name!r} is positive, but priors[{name!r}] allows negative values. Use one "
+            "such as HalfNormal(1), or TruncatedNormal(1, 0.5, low=0)."
+        )
+    if is_share and not getattr(support, "upper_bound", 2) <= 1:
+        raise InputError(f"{name!r} is a probability. Give it a prior such as Beta(1, 4).")
 
 
-def describe(prior: Any) -> str:
-    """`HalfNormal(scale=2)`."""
-    arguments = []
-    if isinstance(base := getattr(prior, "base_dist", None), dist.Distribution) and (
-        "Truncated" in type(prior).__name__
-    ):
-        arguments.append(describe(base))
-    for name in prior.arg_constraints:
-        if np.shape(value := getattr(prior, name)) == ():
-            arguments.append(f"{name}={float(value):.4g}")
-    return f"{type(prior).__name__}({', '.join(arguments)})"
+def _check_cutpoints(prior: Any, count: int) -> None:
+    if prior.shape() not in ((), (count,)) or prior.support is not dist.constraints.real:
+        raise InputError(
+            f"priors['cutpoints'] must allow any real number, for each of the {count} cutpoints "
+            "or for all, as Normal(0, 3) does. The model keeps them in order."
+        )
+
+
+def _concentration(name: str, prior: Any) -> float:
+    if type(prior) not in (dist.LKJ, dist.LKJCholesky) or prior.batch_shape:
+        raise InputError(
+            f"priors[{name!r}] must be an LKJ distribution: dist.LKJ(2, concentration=3) in "
+            "Python, whatever the number of effects, or LKJ(3) on the command line."
+        )
+    return float(prior.concentration)

@@ -4,7 +4,7 @@ import ast
 import re
 import unicodedata
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
@@ -15,6 +15,7 @@ from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import ASTNode
 
 from credibly.errors import InputError
+from credibly.modeling.formula.bars import MISPLACED, QUOTED, Bar, take_bars
 
 MOST_CHARACTERS = 10_000
 MOST_BRACKETS = 20
@@ -22,10 +23,9 @@ MOST_DEPTH = 100
 MOST_TERMS = 5_000
 
 _EXAMPLE = 'A formula looks like "y ~ x + colour", with `backticks` around an awkward name.'
-_QUOTED = r"""'[^']*'|"[^"]*\""""
 _NAME = r"[^\W\d][\w.]*"
 _PIECE = re.compile(
-    rf"""(?P<kept>{_QUOTED}|%in%|\d[\w.]*|(?:True|False)(?![\w.])|(?>{_NAME})(?=\s*=(?!=)))
+    rf"""(?P<kept>{QUOTED}|%in%|\d[\w.]*|(?:True|False)(?![\w.])|(?>{_NAME})(?=\s*=(?!=)))
     |(?P<function>{_NAME})\s*(?=\()|`(?P<quoted>[^`]+)`|(?P<name>{_NAME})|(?P<power>\^)""",
     re.VERBOSE,
 )
@@ -45,23 +45,59 @@ class Factor:
     tree: ast.expr = field(compare=False)
     columns: Mapping[str, str] = field(compare=False)
 
+    def arguments_of(self, *functions: str) -> list["Factor"] | None:
+        """The arguments, if the whole factor is a call of one of `functions`."""
+        match self.tree:
+            case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if name in functions:
+                return [_factor(ast.unparse(a), self.columns, constant=True) for a in arguments]
+        return None
+
+
+Term = tuple[Factor, ...]
+"""A product of factors. The intercept is the empty product."""
+
+
+@dataclass(frozen=True)
+class GroupTerm:
+    """`(terms | by)`."""
+
+    terms: tuple[Term, ...]
+    by: Term
+    correlated: bool
+
 
 @dataclass(frozen=True)
 class Formula:
-    """A response and its terms, each a product of factors. The intercept is the empty product.
+    """A response and its predictors.
 
     Attributes:
         mentioned: Every column in the text, also one whose terms were all subtracted.
     """
 
     response: Factor
-    terms: tuple[tuple[Factor, ...], ...]
+    terms: tuple[Term, ...]
+    offsets: tuple[Factor, ...]
+    groups: tuple[GroupTerm, ...]
     mentioned: tuple[str, ...]
 
     @property
+    def factors(self) -> list[Factor]:
+        """Those that have coefficients."""
+        terms = [*self.terms, *(term for group in self.groups for term in group.terms)]
+        return list(dict.fromkeys(factor for term in terms for factor in term))
+
+    @property
+    def predictors(self) -> list[str]:
+        """The columns right of `~`."""
+        return columns_of([*self.factors, *self.offsets, *(f for g in self.groups for f in g.by)])
+
+    @property
     def columns(self) -> list[str]:
-        factors = [self.response, *(factor for term in self.terms for factor in term)]
-        return list(dict.fromkeys(name for f in factors for name in f.columns.values()))
+        return list(dict.fromkeys([*columns_of([self.response]), *self.predictors]))
+
+
+def columns_of(factors: Iterable[Factor]) -> list[str]:
+    return list(dict.fromkeys(name for factor in factors for name in factor.columns.values()))
 
 
 def parse(text: str) -> Formula:
@@ -76,13 +112,20 @@ def parse(text: str) -> Formula:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python's remarks on the text as code
-            left, right = _expand(masked)
+            _check_brackets(masked)
+            fixed, bars = take_bars(masked)
+            left, right = _expand(fixed)
+            if any([name] not in right for name in bars) or any(
+                bars.keys() & term for term in left + [t for t in right if len(t) > 1]
+            ):
+                raise InputError(MISPLACED)
             if len(left) != 1 or len(left[0]) != 1:
                 raise InputError(
                     "The left of ~ must be one column or one expression, such as log(y) or "
                     "I(a - b)."
                 )
-            terms = [tuple(_factor(code, columns) for code in term) for term in right]
+            terms = _terms([term for term in right if not bars.keys() & term], columns)
+            groups = [group for bar in bars.values() for group in _groups(bar, columns)]
             response = _factor(left[0][0], columns)
     except InputError:
         raise
@@ -95,11 +138,30 @@ def parse(text: str) -> Formula:
         raise InputError(
             f"Cannot read the formula {text!r}: {_unmask(cause.rstrip('.'), columns)}. {_EXAMPLE}"
         ) from None
+    offsets = {t: a[0] for t in terms if len(t) == 1 == len(a := t[0].arguments_of("offset") or ())}
+    terms = tuple(term for term in terms if term not in offsets)
     if not terms:
         raise InputError("The formula has no term. Write y ~ 1 for an intercept alone.")
-    if any(response in term for term in terms):
+    formula = Formula(
+        response, terms, tuple(offsets.values()), tuple(groups), tuple(columns.values())
+    )
+    if response in formula.factors or any(response in group.by for group in groups):
         raise InputError(f"{response.name!r} is on both sides of ~. Remove it from the right.")
-    return Formula(response, tuple(sorted(terms, key=len)), tuple(columns.values()))
+    return formula
+
+
+def _terms(codes: list[list[str]], columns: Mapping[str, str]) -> tuple[Term, ...]:
+    return tuple(tuple(_factor(code, columns) for code in term) for term in sorted(codes, key=len))
+
+
+def _groups(bar: Bar, columns: Mapping[str, str]) -> list[GroupTerm]:
+    """`(x | a/b)` is `(x | a) + (x | a:b)`."""
+    terms, groupings = (
+        _terms(_expand(f"_ ~ {side}")[1], columns) for side in (bar.effects, f"0 + {bar.groups}")
+    )
+    if not terms or not groupings or () in groupings:
+        raise InputError("A group term needs an effect and a column of groups, as in (1 | g).")
+    return [GroupTerm(terms, by, bar.correlated) for by in groupings]
 
 
 def spell(column: str) -> str:
@@ -126,25 +188,24 @@ def _unmask(code: str, columns: Mapping[str, str]) -> str:
     def restore(piece: re.Match[str]) -> str:
         return spell(columns[piece[0]]) if piece[0] in columns else piece[0]
 
-    return re.sub(rf"{_QUOTED}|\b_\d+_\b", restore, code)
+    return re.sub(rf"{QUOTED}|\b_\d+_\b", restore, code)
+
+
+def _check_brackets(masked: str) -> None:
+    bare = re.sub(QUOTED, "", masked)
+    if max(accumulate((c in "([{") - (c in ")]}") for c in bare), default=0) > MOST_BRACKETS:
+        raise _too_deep()
 
 
 def _expand(masked: str) -> list[list[list[str]]]:
     """The code of each factor of each term on each side."""
-    bare = re.sub(_QUOTED, "", masked)
-    if max(accumulate((c in "([{") - (c in ")]}") for c in bare), default=0) > MOST_BRACKETS:
-        raise _too_deep()
+    bare = re.sub(QUOTED, "", masked)
     if "`" in bare:
         raise SyntaxError("a backtick is not closed")
     left, _, right = bare.partition("~")
     if not (left.strip() and right.strip()):
         raise InputError(f"The formula needs a response, then ~, then predictors. {_EXAMPLE}")
     for token in tokenize(masked):
-        if token.kind.value == "operator" and "|" in token.token:
-            raise InputError(
-                "Group terms such as (1 | g) are not supported. Write C(g) for one fixed effect "
-                "per group, or give a multilevel model to from_numpyro."
-            )
         if token.token in ("[", "]"):
             raise SyntaxError("only round brackets can group terms")
         if token.token == ".":
@@ -210,7 +271,7 @@ def _check_expansion(root: Any) -> None:
         counts[id(node)] = count
 
 
-def _factor(code: str, columns: Mapping[str, str]) -> Factor:
+def _factor(code: str, columns: Mapping[str, str], *, constant: bool = False) -> Factor:
     tree = ast.parse(code, mode="eval").body
     used: dict[str, str] = {}
     level = [tree]
@@ -221,8 +282,8 @@ def _factor(code: str, columns: Mapping[str, str]) -> Factor:
         raise _too_deep()
     if code in columns:
         return Factor(columns[code], tree, used)
-    name = _unmask(re.sub(rf"({_QUOTED})|\s", lambda piece: piece[1] or "", code), columns)
-    if not used:
+    name = _unmask(re.sub(rf"({QUOTED})|\s", lambda piece: piece[1] or "", code), columns)
+    if not (used or constant):
         raise InputError(f"{name} uses no column. {_EXAMPLE}")
     return Factor(name, tree, used)
 

@@ -1,0 +1,156 @@
+"""One linear predictor, in coordinates where its posterior is near a standard normal.
+
+The coefficients that are bounded and the other coefficients' coordinates give `w`, of which all
+coefficients are an affine function that is worked out here once. So the traced density is a few
+vector operations, whatever the formula.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import constraints
+from scipy import linalg
+
+from credibly.modeling.formula.approximation import Approximation, Effects, approximate
+from credibly.modeling.formula.basis import Basis
+from credibly.modeling.formula.columns import Array
+from credibly.modeling.formula.coordinates import Coordinates, Parts
+from credibly.modeling.formula.encoding import Rows
+from credibly.modeling.formula.families.base import Family
+from credibly.modeling.formula.group_effects import GroupEffects
+from credibly.modeling.formula.priors import Priors
+from credibly.modeling.formula.scalars import Scalar, locate
+from credibly.modeling.protocols import Evaluation, Term
+
+_LEAST_SHARE_OF_NOISE = 0.01
+
+
+class Linear(NamedTuple):
+    """`eta` is the predictor's `base`, the basis times `shift`, and each row's group `effects`."""
+
+    shift: jax.Array
+    effects: list[jax.Array]
+    coefficients: jax.Array
+    evaluation: Evaluation
+
+
+class Predictor:
+    """Its coefficients and group effects.
+
+    Attributes:
+        base: The part of `eta` that is fixed.
+        own: Rough values of the family's own parameters.
+    """
+
+    def __init__(
+        self, family: Family, rows: Rows, basis: Basis, priors: Priors, coordinates: Coordinates
+    ) -> None:
+        self._names = rows.design.names
+        rough = approximate(family, basis, rows.offset, rows.groupings, priors)
+        maps = dict(zip(self._names, basis.to_coefficients, strict=True))
+        self._bounded: dict[str, tuple[Scalar, str]] = {}
+        self._unbounded = {}
+        for name, prior in ((n, priors.others[n]) for n in maps if n in priors.others):
+            scalar, moments = locate(name, prior, partial(_log_normal, *rough.marginal(maps[name])))
+            rough = rough.with_marginal(maps[name], *moments)
+            if prior.support is constraints.real:
+                self._unbounded[name] = prior
+            else:
+                self._bounded[name] = scalar, coordinates.take(name)
+        self._key = coordinates.take("coefficients", len(maps) - len(self._bounded))
+
+        self._root = root = _conditional_root(rough, [maps[name] for name in self._bounded])
+        if rough.effects:
+            free = root[:, len(self._bounded) :]
+            free[:] = free @ _separating_rotation(rough.effects, free)
+            self._shares = [np.einsum("ali,bli->iab", *[_pull(e, free)] * 2) for e in rough.effects]
+            typical = self._variances([e.covariance for e in rough.effects], np)
+            self._share_of_noise = np.maximum(1 - typical, _LEAST_SHARE_OF_NOISE)
+        self._groups = [
+            GroupEffects(grouping, rough.effects[: k + 1], root, priors, coordinates)
+            for k, grouping in enumerate(rows.groupings)
+        ]
+
+        self.base, self.own = rows.offset + basis.columns @ rough.mean, rough.own
+        self._offset, self._map = basis.to_coefficients @ rough.mean, basis.to_coefficients @ root
+        prior_rows, prior_means = (x[priors.is_normal] for x in priors.standardising(basis))
+        self._prior_offset, self._prior_map = prior_rows @ rough.mean - prior_means, prior_rows @ root
+        # Centring has determinant 1, and `to_centred` is triangular.
+        log_jacobian = np.log(np.abs(np.diag(basis.to_centred))).sum() + np.linalg.slogdet(root)[1]
+        normaliser = np.log(np.sqrt(2 * np.pi) * priors.sds[priors.is_normal]).sum()
+        self._constant = log_jacobian - normaliser
+
+    def _variances(self, covariances: Sequence[Any], xp: Any) -> Any:
+        """What each free coordinate's variance owes to the groups, as an intercept's does."""
+        pairs = zip(self._shares, covariances, strict=True)
+        return sum(xp.sum(share * covariance, axis=(1, 2)) for share, covariance in pairs)
+
+    def evaluate(self, parts: Parts, weight: Any = 1.0) -> Linear:
+        """The data count `weight` times what they did in the approximation."""
+        scaled = [group.scales(parts) for group in self._groups]
+        terms, w = [term for s in scaled for term in s.evaluation.terms], parts[self._key]
+        if scaled:
+            covariances = [jnp.sum(s.factor[:, None] * s.factor, axis=2) for s in scaled]
+            variances = self._share_of_noise + self._variances(covariances, jnp)
+            w *= jnp.sqrt(variances)
+            terms.append(Term("coefficients", 0.5 * jnp.log(variances)))
+        bounded = {}
+        for name, (scalar, key) in self._bounded.items():
+            bounded[name], log_prior = scalar(parts[key])
+            terms.append(Term(name, log_prior))
+        if bounded:
+            at = [self._names.index(name) for name in bounded]
+            w = jnp.concatenate([jnp.stack(list(bounded.values())) - self._offset[at], w])
+        coefficients = self._offset + jnp.dot(self._map, w)
+        values = dict(zip(self._names, jnp.unstack(coefficients), strict=True)) | bounded
+        terms += [Term(name, p.log_prob(values[name])) for name, p in self._unbounded.items()]
+        standardised = self._prior_offset + jnp.dot(self._prior_map, w)
+        terms.append(Term("priors", self._constant - 0.5 * jnp.sum(standardised**2)))
+
+        effects: list[jax.Array] = []
+        for group, (factor, evaluation) in zip(self._groups, scaled, strict=True):
+            # What coarser groupings learn is mostly limited by the finer ones, and not by noise.
+            is_finest = group is self._groups[-1]
+            found, term = group.effects(parts, factor, w, effects, weight if is_finest else 1.0)
+            effects.append(found)
+            terms.append(term)
+            values |= evaluation.values | dict(zip(group.grouping.names, found, strict=True))
+        return Linear(jnp.dot(self._root, w), effects, coefficients, Evaluation(terms, values))
+
+
+def _log_normal(mean: float, sd: float, x: Array) -> Array:
+    return -0.5 * ((x - mean) / sd) ** 2
+
+
+def _conditional_root(rough: Approximation, rows: list[Array]) -> Array:
+    """A root whose first columns each move one of `rows` by 1, and whose others move none.
+
+    The unbounded coefficients then follow the bounded ones, as an intercept must follow a slope.
+    """
+    if not rows:
+        return rough.root.copy()
+    count = len(rows)
+    q, r = linalg.qr((np.stack(rows) @ rough.root).T)
+    q[:, :count] = linalg.solve_triangular(r[:count], q[:, :count].T).T
+    return rough.root @ q
+
+
+def _pull(effects: Effects, root: Array) -> Array:
+    """How far each true effect moves the estimate of each coordinate: `(effect, level, coordinate)`."""
+    return np.tensordot(np.linalg.inv(effects.covariance), effects.response @ root, 1)
+
+
+def _separating_rotation(groups: Sequence[Effects], root: Array) -> Array:
+    """To coordinates of which each owes its variance to as few of the scales as can be."""
+    pulls = [
+        pull
+        for effects in groups
+        for pull in np.tensordot(np.linalg.cholesky(effects.covariance).T, _pull(effects, root), 1)
+    ]
+    tie_break = np.diag(np.linspace(0, 1e-3, root.shape[1]))
+    vectors = np.linalg.eigh(sum((p.T @ p / n for n, p in enumerate(pulls, 1)), tie_break))[1]
+    return vectors * np.where(vectors.sum(axis=0) < 0, -1, 1)

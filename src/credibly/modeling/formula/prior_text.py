@@ -1,0 +1,96 @@
+"""Priors as text, such as `Normal(0, 1)`, for the command and for files. The text is never run."""
+
+import ast
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro import distributions as dist
+
+from credibly.errors import InputError, unknown
+
+_MOST_CHARACTERS = 5000
+
+
+def _flat(low: float = -np.inf, high: float = np.inf) -> Any:
+    limits = dist.constraints
+    if np.isfinite(high):
+        support = limits.interval(low, high) if np.isfinite(low) else limits.less_than(high)
+    else:
+        support = limits.greater_than(low) if np.isfinite(low) else limits.real
+    return dist.ImproperUniform(support, (), ())
+
+
+_PLAIN = """Beta Cauchy Chi2 Exponential Gamma Gumbel HalfCauchy HalfNormal InverseGamma Laplace
+    Logistic LogNormal LogUniform Normal Pareto StudentT Uniform Weibull""".split()  # noqa: SIM905
+_MAKERS: dict[str, Any] = {name: getattr(dist, name) for name in _PLAIN} | {
+    "Flat": _flat,
+    "Folded": dist.FoldedDistribution,
+    "HalfStudentT": lambda df, scale=1.0: dist.FoldedDistribution(dist.StudentT(df, 0.0, scale)),
+    "LKJ": lambda concentration=1.0: dist.LKJCholesky(2, concentration),
+    "Truncated": dist.TruncatedDistribution,
+    "TruncatedNormal": dist.TruncatedNormal,
+}
+
+
+def _build(node: ast.expr) -> Any:
+    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
+        return np.array(ast.literal_eval(node), float)[()]
+    if node.func.id not in _MAKERS:
+        raise unknown("distribution", node.func.id, sorted(_MAKERS))
+    keywords = {str(keyword.arg): _build(keyword.value) for keyword in node.keywords}
+    return _MAKERS[node.func.id](*map(_build, node.args), **keywords)
+
+
+def read_prior(text: str) -> Any:
+    try:
+        with jax.enable_x64():
+            prior = _build(ast.parse(text[:_MOST_CHARACTERS].strip(), mode="eval").body)
+        if isinstance(prior, dist.Distribution):
+            return prior
+        cause = "it is no distribution"
+    except InputError:
+        raise
+    except (SyntaxError, RecursionError, MemoryError):
+        cause = "its brackets or commas are wrong"
+    except (ValueError, TypeError, AttributeError, AssertionError, OverflowError) as error:
+        cause = "give plain numbers" if "malformed" in str(error) else str(error).rstrip(".")
+    raise InputError(
+        f"Cannot read the prior {text[:200]!r}: {cause}. Write one such as Normal(0, 1), with "
+        "NumPyro's arguments."
+    )
+
+
+def spell_prior(prior: Any, digits: int = 17) -> str | None:
+    """What `read_prior` turns into the same prior, if there is such a text."""
+
+    def spelt(value: Any) -> str:
+        numbers = ", ".join(f"{float(x):.{digits}g}" for x in np.ravel(value))
+        return f"[{numbers}]" if np.ndim(value) else numbers
+
+    kind, arguments = type(prior), []
+    name = kind.__name__
+    if kind in (dist.LKJ, dist.LKJCholesky):
+        name, keywords = "LKJ", {"concentration": prior.concentration}
+    elif kind is dist.ImproperUniform:
+        support = getattr(prior.support, "base_constraint", prior.support)
+        ends = {"low": "lower_bound", "high": "upper_bound"}
+        name = "Flat"
+        keywords = {k: getattr(support, end) for k, end in ends.items() if hasattr(support, end)}
+    elif kind is dist.FoldedDistribution or name.endswith("TruncatedDistribution"):
+        name = "Folded" if kind is dist.FoldedDistribution else "Truncated"
+        arguments = [spell_prior(prior.base_dist, digits)]
+        keywords = {k: getattr(prior, k) for k in ("low", "high") if hasattr(prior, k)}
+    elif _MAKERS.get(name) is kind:
+        keywords = {k: getattr(prior, k) for k in prior.arg_constraints}
+    else:
+        return None
+    if None in arguments or not all(np.isfinite(value).all() for value in keywords.values()):
+        return None
+    arguments += [f"{keyword}={spelt(value)}" for keyword, value in keywords.items()]
+    return f"{name}({', '.join(map(str, arguments))})"
+
+
+def describe(prior: Any) -> str:
+    """`HalfNormal(scale=2)`."""
+    return spell_prior(prior, digits=4) or f"{type(prior).__name__}(...)"

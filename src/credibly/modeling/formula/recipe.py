@@ -1,0 +1,63 @@
+"""A specification as plain values, from which a stored posterior rebuilds its model."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from credibly.modeling.formula.columns import as_labels, read_column
+from credibly.modeling.formula.prior_text import read_prior, spell_prior
+from credibly.modeling.formula.specification import Specification
+from credibly.modeling.formula.table import Table
+from credibly.modeling.protocols import Recipe
+
+
+def _plain(specification: Specification, name: str) -> tuple[NDArray[Any], dict[str, Any]]:
+    cells = specification.table.frame[name]
+    if cells.dtype.kind in "biuf":
+        return cells.to_numpy(getattr(cells.dtype, "numpy_dtype", None)), {"kind": "numbers"}
+    if specification.memory.is_only_numbers(name):
+        return np.asarray(read_column(specification.table, name)), {"kind": "numbers"}
+    labels, kind = as_labels(cells), "text"
+    if not (cells.dtype == object or isinstance(cells.dtype, pd.StringDtype)):
+        kind = "ordered" if getattr(cells.dtype, "ordered", False) else "category"
+    return labels.codes, {"kind": kind, "levels": labels.levels}
+
+
+def recipe_of(specification: Specification) -> Recipe:
+    table, family = specification.table, specification.family
+    index, arrays, columns = table.frame.index, {}, {}
+    for name in table.frame:
+        arrays[name], columns[name] = _plain(specification, name)
+    rows = "row" + "_" * max((len(name) for name in columns if name.startswith("row")), default=0)
+    arrays[rows] = index.to_numpy(np.int64) if index.dtype.kind in "iu" else np.arange(len(index))
+    description = {
+        "formula": specification.text,
+        "family": family.title,
+        "link": family.link.name,
+        "priors": {name: spell_prior(p) for name, p in specification.priors.given.items()},
+        "file": table.path and table.path.name,
+        "columns": columns,
+        "rows": rows,
+    }
+    return Recipe(description, arrays)
+
+
+def specification_of(recipe: Recipe) -> Specification:
+    """With the default in place of any prior that has no text."""
+    description, columns = recipe.description, {}
+    for name, column in description["columns"].items():
+        cells: Any = recipe.arrays[name]
+        if column["kind"] == "text":
+            cells = np.array(column["levels"], object)[cells]
+        elif column["kind"] != "numbers":
+            cells = pd.Categorical.from_codes(cells, column["levels"], column["kind"] == "ordered")
+        columns[name] = cells
+    frame = pd.DataFrame(columns, index=recipe.arrays[description["rows"]])
+    table = Table(frame, description["file"] and Path(description["file"]))
+    priors = {name: read_prior(text) for name, text in description["priors"].items() if text}
+    return Specification(
+        description["formula"], table, description["family"], description["link"], priors
+    )

@@ -1,0 +1,96 @@
+"""A regression as its user stated it: the formula, the rows, the family and the priors."""
+
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+from credibly.errors import InputError
+from credibly.modeling.formula.basis import orthogonalise
+from credibly.modeling.formula.encoding import Rows, encode
+from credibly.modeling.formula.expressions import Values
+from credibly.modeling.formula.families import look_up, read_response
+from credibly.modeling.formula.families.levels import Categorical, Ordinal
+from credibly.modeling.formula.families.normal import Gaussian
+from credibly.modeling.formula.memory import Memory
+from credibly.modeling.formula.priors import Priors
+from credibly.modeling.formula.syntax import parse
+from credibly.modeling.formula.table import as_table
+from credibly.modeling.protocols import Axes
+
+
+class Specification:
+    """Checked, and encoded as arrays.
+
+    Attributes:
+        table: The columns that the formula uses, in the rows that miss no value.
+        cautions: What the user should be warned of.
+    """
+
+    def __init__(self, text: str, data: Any, family: str, link: str | None, priors: Any) -> None:
+        kind, chosen_link = look_up(family, link)
+        self.formula, self.text = parse(text), text
+        if kind is Ordinal and () not in self.formula.terms:  # the cutpoints hold an intercept
+            self.formula = replace(self.formula, terms=((), *self.formula.terms))
+        table = as_table(data)
+        for name in self.formula.mentioned:  # or a slip in `a * b - a:bb` would keep the term
+            table.locate(name)
+        self.table, dropped = table.complete(self.formula.columns)
+        self.memory = Memory()
+        values = Values(self.table, self.memory)
+        self.family = read_response(kind, chosen_link, self.formula.response, values)
+        self.rows = self.encode(values)
+        self._check_groups()
+        self.basis = orthogonalise(self.rows.design)
+        self.priors = Priors(self.family, self.rows, self.basis, {} if priors is None else priors)
+        self.cautions = [*dropped, *self.family.cautions, *self.rows.cautions]
+
+    def encode(self, values: Values) -> Rows:
+        """With the groupings from the fewest levels in the fit to the most."""
+        rows = encode(self.formula, values)
+        sizes = self.memory.recall("sizes", lambda: {g.name: len(g.levels) for g in rows.groupings})
+        return replace(rows, groupings=sorted(rows.groupings, key=lambda g: sizes[g.name]))
+
+    def _check_groups(self) -> None:
+        for grouping in self.rows.groupings:
+            is_residual = len(grouping.levels) == len(grouping.index)
+            if is_residual and isinstance(self.family, Gaussian) and grouping.design.baseline.any():
+                raise InputError(
+                    f"Each row has its own level of {grouping.name!r}, so its effects cannot be "
+                    "told from the noise. Group by a column whose values repeat."
+                )
+
+    @property
+    def coefficients(self) -> list[str]:
+        return self.rows.design.names[isinstance(self.family, Ordinal) :]
+
+    @property
+    def reported(self) -> list[str]:
+        """The variables, with the many group effects last."""
+        effects = [name for grouping in self.rows.groupings for name in grouping.names]
+        return [*self.priors.words, *effects]
+
+    @property
+    def axes(self) -> Axes:
+        dims: dict[str, list[str | None]] = {name: [] for name in self.reported}
+        coords, family = {}, self.family
+        for grouping in self.rows.groupings:
+            coords[grouping.name] = grouping.levels
+            dims |= {name: [grouping.name] for name in grouping.names}
+            if pairs := [", ".join(grouping.effects[n] for n in pair) for pair in grouping.pairs]:
+                dims[grouping.correlation_name] = [dim := f"{grouping.name}_pair"]
+                coords[dim] = pairs
+        if isinstance(family, Ordinal):
+            dims["cutpoints"], coords["cutpoint"] = ["cutpoint"], list(map("|".join, pairwise(family.levels)))
+        if isinstance(family, Categorical):
+            dims = {name: [*axes, family.name] for name, axes in dims.items()}
+            coords[family.name] = family.levels[1:]
+        return Axes(dims, coords)
+
+    def __str__(self) -> str:
+        family, words = self.family, self.priors.words
+        facts = [f"{family.title} family, {family.link.name} link, {len(family.y):,} rows"]
+        facts += [f"{len(g.levels):,} levels of {g.name}" for g in self.rows.groupings]
+        width = max(map(len, words))
+        lines = [f"  {name:<{width}} ~ {prior}" for name, prior in words.items()]
+        heading = "; ".join(filter(None, [*facts, family.meaning]))
+        return "\n".join([" ".join(self.text.split()), heading, "Priors:", *lines])
