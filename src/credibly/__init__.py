@@ -7,6 +7,7 @@ from credibly.errors import CrediblyWarning, InputError
 from credibly.verdict import Verdict
 
 if TYPE_CHECKING:
+    from credibly.fitting.comparison import compare
     from credibly.fitting.entry import fit
     from credibly.fitting.posterior import Posterior, load
     from credibly.methods.mcmc.nuts import NUTS
@@ -23,6 +24,7 @@ __all__ = [
     "InputError",
     "Posterior",
     "Verdict",
+    "compare",
     "fit",
     "from_density",
     "from_formula",
@@ -36,6 +38,7 @@ __all__ = [
 _HOMES = {
     "NUTS": "methods.mcmc.nuts",
     "Posterior": "fitting.posterior",
+    "compare": "fitting.comparison",
     "fit": "fitting.entry",
     "from_density": "modeling.density",
     "from_formula": "modeling.formula.model",

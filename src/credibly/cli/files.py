@@ -1,13 +1,18 @@
 """The flags that say how to read a file, and tables written as CSV."""
 
 import re
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from credibly.modeling.formula.table import Table
+
+HELP = "A CSV, TSV, xlsx or Parquet file with a header."
 Sep = Annotated[
     str | None,
     typer.Option("--sep", help="What separates cells: a character, tab or space. Usually found."),
@@ -27,6 +32,21 @@ _FORMULA = re.compile(r"[\t\r]|\s*[-+=@]")
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 # Spreadsheets also start a cell at a semicolon, a tab or a CR, which Python's writer leaves bare.
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+
+
+def read(
+    path: Path,
+    sep: str | None,
+    decimal: str | None,
+    skip_rows: int,
+    encoding: str | None,
+    sheet: str | None,
+) -> "Table":
+    from credibly.modeling.formula.files import read_table
+
+    flags: dict[str, Any] = {"sep": sep, "decimal": decimal, "skip_rows": skip_rows}
+    flags |= {"encoding": encoding, "sheet": sheet}
+    return replace(read_table(path, **flags), flags={k: v for k, v in flags.items() if v})
 
 
 def as_csv(frame: "pd.DataFrame") -> str:

@@ -57,6 +57,17 @@ def plain_warnings() -> Iterator[list[str]]:
                     tell(f"Warning: {message}")
 
 
+def as_text(model: object, posterior: "Posterior") -> str:
+    from credibly.fitting.display import bullets
+
+    lines = ["Critique: too few draws to make one."]
+    if findings := posterior._critique:
+        lines = ["Critique: the model may mislead", *bullets(findings)]
+    elif findings is not None:
+        lines = ["Critique: nothing found in the fit to the data or in the priors."]
+    return "\n".join([f"{model}\n\n{posterior}\n", *lines])
+
+
 def as_json(posterior: "Posterior") -> str:
     verdict = posterior.verdict
     parameters = {
@@ -70,6 +81,7 @@ def as_json(posterior: "Posterior") -> str:
             "reasons": list(verdict.reasons),
             "error": _finite(verdict.error),
         },
+        "critique": posterior._critique,
         "parameters": parameters,
     }
     return json.dumps(document, indent=2, allow_nan=False)

@@ -1,8 +1,9 @@
 """A posterior as text: the summary table, then the verdict."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import floor, isfinite, isnan, log10, prod
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,13 +44,31 @@ def _cells(row: Sequence[float]) -> list[str]:
     return [*_estimates(row[:4], row[1]), *("-" if isnan(x) else f"{x:{f}}" for x, f in checks)]
 
 
-def _table(scalars: Scalars, entries: NDArray[np.intp]) -> list[str]:
-    rows = [["", *COLUMNS]]
+class Table(NamedTuple):
+    """The first rows of the summary, as text."""
+
+    heading: str
+    header: list[str]
+    rows: list[list[str]]
+    note: str
+
+
+def table(result: Result) -> Table:
+    scalars, rows = Scalars(result), []
+    entries = _shown([prod(values.shape[2:]) for values in result.draws.values()])
     following = [*entries[1:], len(scalars)]
     for entry, after, row in zip(entries, following, figures(scalars, entries), strict=False):
         rows.append([scalars.name(entry), *_cells(row.tolist())])
         if after > entry + 1:
             rows.append([_GAP, *[""] * len(COLUMNS)])
+    chains = f"{scalars.chains} chain{'s' * (scalars.chains != 1)}"
+    draws = f"{scalars.draws:,} draw{'s' * (scalars.draws != 1)}"
+    note = f"{len(entries)} of {len(scalars):,} rows shown; summary() has them all."
+    heading = f"Posterior by {result.method}: {chains} of {draws}"
+    return Table(heading, ["", *COLUMNS], rows, note * (len(entries) < len(scalars)))
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
     return [
         "  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip()
@@ -57,21 +76,20 @@ def _table(scalars: Scalars, entries: NDArray[np.intp]) -> list[str]:
     ]
 
 
-def _judgement(verdict: Verdict) -> list[str]:
-    error = verdict.error
-    estimate = f" (estimated error {error:.2g} sd)" if error is not None and isfinite(error) else ""
+def bullets(sentences: Iterable[str]) -> list[str]:
     wrapper = textwrap.TextWrapper(
         _WIDTH, "- ", "  ", break_long_words=False, break_on_hyphens=False
     )
-    return [f"Verdict: {verdict.level}{estimate}", *map(wrapper.fill, verdict.reasons)]
+    return list(map(wrapper.fill, sentences))
+
+
+def _judgement(verdict: Verdict) -> list[str]:
+    error = verdict.error
+    estimate = f" (estimated error {error:.2g} sd)" if error is not None and isfinite(error) else ""
+    return [f"Verdict: {verdict.level}{estimate}", *bullets(verdict.reasons)]
 
 
 def display(result: Result, verdict: Verdict) -> str:
-    scalars = Scalars(result)
-    entries = _shown([prod(values.shape[2:]) for values in result.draws.values()])
-    chains = f"{scalars.chains} chain{'s' * (scalars.chains != 1)}"
-    draws = f"{scalars.draws:,} draw{'s' * (scalars.draws != 1)}"
-    lines = [f"Posterior by {result.method}: {chains} of {draws}", "", *_table(scalars, entries)]
-    if len(entries) < len(scalars):
-        lines.append(f"{len(entries)} of {len(scalars):,} rows shown; summary() has them all.")
+    heading, header, rows, note = table(result)
+    lines = [heading, "", *_aligned([header, *rows]), *filter(None, [note])]
     return "\n".join([*lines, "", *_judgement(verdict)])

@@ -2,27 +2,35 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from credibly.errors import InputError, listed, unknown
-from credibly.fitting.display import display
+from credibly.fitting.display import display, table
 from credibly.fitting.summary import summarise
-from credibly.modeling.protocols import Differentiable
+from credibly.methods.method import check_integer
+from credibly.modeling.protocols import Differentiable, Predicting
 from credibly.modeling.tracing import variable_shapes
 from credibly.results import axes, storage
+from credibly.results.atomic import check_writable, replacing
 from credibly.results.datatree import to_datatree
 from credibly.results.result import Result
 from credibly.results.scalars import Scalars
+from credibly.trust.critique import can_criticise, critique
 from credibly.verdict import Verdict
 
 if TYPE_CHECKING:
     import pandas
     import xarray
+    from matplotlib.figure import Figure
+
+_KINDS = ("response", "mean")
 
 
 class _Draws(Mapping[str, NDArray[Any]]):
@@ -62,6 +70,31 @@ class Posterior:
         self._verdict = verdict
         self._model = model
 
+    @cached_property
+    def _fit(self) -> Any:
+        """The model, as given or else as the file held it; `None` if there is neither."""
+        if self._model is not None or self._result.recipe is None:
+            return self._model
+        from credibly.modeling.formula.model import FormulaFit  # pandas is slow to import
+
+        return FormulaFit.from_recipe(self._result.recipe)
+
+    def _fitted(self, purpose: str) -> Any:
+        if self._fit is None:
+            raise InputError(
+                f"{purpose} needs the model, and a file holds only that of a formula. Load it with "
+                "cb.load(path, model)."
+            )
+        return self._fit
+
+    @cached_property
+    def _with_recipe(self) -> Result:
+        return replace(self._result, recipe=self._result.recipe or getattr(self._fit, "recipe", None))
+
+    @cached_property
+    def _critique(self) -> list[str] | None:
+        return critique(self._fit, self._result) if can_criticise(self._fit, self._result) else None
+
     @property
     def draws(self) -> Mapping[str, NDArray[Any]]:
         """Each variable as a read-only array `(chain, draw, ...)`, on its natural scale."""
@@ -96,16 +129,69 @@ class Posterior:
         """A row for each scalar entry: mean, sd, the central 95% interval, ESS and R-hat."""
         return summarise(Scalars(self._result))
 
+    def predict(self, new_data: Any = None, *, kind: str = "response", seed: int = 0) -> Any:
+        """Draws `(chain, draw, row)` of the response, or with `kind="mean"` of its expectation.
+
+        Args:
+            new_data: For a formula, a table or a file's path; a group that the fit never saw gets
+                new effects. For a NumPyro model, a dict of the arguments that change. Without it,
+                the fitted rows are predicted.
+            kind: The mean of an ordinal or categorical response has a last axis: the probability
+                of each level.
+            seed: The same seed gives the same draws.
+
+        Returns:
+            An array, or for a NumPyro model with several observed sites a dict of arrays.
+        """
+        if kind not in _KINDS:
+            raise unknown("kind", kind, _KINDS)
+        check_integer("seed", seed, 0)
+        if not isinstance(model := self._fitted("predict"), Predicting):
+            raise InputError("Only a model from from_formula or from_numpyro can predict.")
+        rng, leading = np.random.default_rng(seed), next(iter(self.draws.values())).shape[:2]
+        found = model.predict(self._result.pooled(), new_data, kind == "mean", rng)
+        return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), found)
+
+    def critique(self) -> list[str]:
+        """Sentences on where the model misfits the data or leans on its priors; often none."""
+        findings = self._critique
+        return critique(self._fitted("critique"), self._result) if findings is None else [*findings]
+
+    def plot(self, kind: str | None = None) -> "Figure":
+        """A matplotlib figure of all plots that the model allows, or of one `kind`.
+
+        The kinds are `"intervals"`, `"ranks"`, `"predictive"`, `"effects"` and `"priors"`.
+        """
+        from credibly.report.panel import as_figure  # matplotlib is slow to import
+        from credibly.report.sections import sections
+
+        return as_figure(sections(self._fit, self._result, kind))
+
+    def report(self, path: str | PathLike[str]) -> None:
+        """Write one HTML page that needs no network: verdict, critique, table and plots."""
+        from credibly.report.page import page
+
+        check_writable(path := _as_path(path))
+        result = self._with_recipe
+        html = page(self._fit, result, self._verdict, table(result), self._critique)
+        with replacing(path) as scratch:
+            scratch.write_text(html, "utf-8", "backslashreplace")
+
     def to_datatree(self) -> "xarray.DataTree":
         """The draws and the sampler's statistics in ArviZ's layout, as a copy free to change."""
-        return to_datatree(self._result).copy(deep=True)
+        return to_datatree(self._with_recipe).copy(deep=True)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a NetCDF file for `load` or ArviZ. A failed write leaves an old file whole."""
-        storage.write(_as_path(path), self._result, self._verdict)
+        storage.write(_as_path(path), self._with_recipe, self._verdict)
 
     def __repr__(self) -> str:
         return display(self._result, self._verdict)
+
+    def _repr_html_(self) -> str:
+        from credibly.report.page import fragment
+
+        return fragment(self._verdict, table(self._result))
 
 
 def _as_path(path: Any) -> Path:
@@ -127,6 +213,8 @@ def _check_match(model: Any, result: Result, path: Path) -> None:
         for name in stored | offered
         if stored.get(name) != offered.get(name)
     ]
+    if result.recipe and not result.recipe.matches(getattr(model, "recipe", None)):
+        differences.append("its family, its link or its data differ")
     if differences:
         raise InputError(
             f"{path} holds a fit of another model: {'; '.join(differences[:3])}. "
@@ -139,8 +227,8 @@ def load(path: str | PathLike[str], model: Any = None) -> Posterior:
 
     Args:
         path: The file.
-        model: The model that was fitted, which a file does not hold. One whose variables have
-            other names or shapes is refused.
+        model: The model that was fitted, which a file holds only if it is a formula. One whose
+            variables have other names or shapes, or a formula's with other data, is refused.
     """
     path = _as_path(path)
     result, verdict = storage.read(path)

@@ -6,12 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 
 from credibly.errors import InputError, listed
 from credibly.modeling.arguments import as_numbers, check_function, check_names
+from credibly.modeling.mapping import over_draws
 from credibly.modeling.precision import upcast, warn_of_lost_precision
-from credibly.modeling.protocols import Axes, Evaluation, Term
+from credibly.modeling.protocols import Axes, Draws, Evaluation, Observations, Term
 from credibly.modeling.supports import constrain_all, layout_of
 from credibly.modeling.tracing import tracing
 
@@ -93,6 +95,24 @@ class LikelihoodModel:
                 "against one of shape (n,)."
             )
         return Evaluation([*terms, Term("log_likelihood", rows, data)], params)
+
+    def observations(self) -> Observations:
+        """Nothing says which column is the response, so all of a row's numbers stand for it."""
+        total = 0.0
+        for n, (_, column) in enumerate(sorted(_columns(self._data).items())):
+            rows = np.nan_to_num(np.asarray(column, float).reshape(len(column), -1))
+            total += rows @ np.sqrt(n + np.arange(1, rows.shape[1] + 1) / rows.shape[1])
+        return Observations("a sum over all columns of data", np.asarray(total))
+
+    def log_likelihood(self, draws: Draws, rows: NDArray[np.intp]) -> NDArray[np.float64]:
+        data = upcast(_columns(self._data))
+        return over_draws(lambda params: self._log_likelihood(params, dict(data))[rows], dict(draws))
+
+    def log_priors(self, draws: Draws) -> dict[str, NDArray[np.float64]]:
+        return over_draws(
+            lambda params: {k: jnp.sum(p.log_prob(params[k])) for k, p in self._prior.items()},
+            dict(draws),
+        )
 
 
 def from_likelihood(

@@ -14,6 +14,7 @@ from numpyro.distributions import Unit
 from credibly.errors import InputError
 from credibly.modeling.arguments import blaming_containers
 from credibly.modeling.handler import Address, Supply, address_of
+from credibly.modeling.numpyro_draws import AtDraws, is_among, is_observation
 from credibly.modeling.precision import upcast, warn_of_lost_precision
 from credibly.modeling.protocols import Axes, Evaluation, Layout, Term
 from credibly.modeling.sites import Site, check_latent, check_observation, plate_names, scan_index
@@ -37,7 +38,7 @@ def _changed(name: str) -> InputError:
     )
 
 
-class NumPyroModel:
+class NumPyroModel(AtDraws):
     """See `from_numpyro`."""
 
     def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]):
@@ -87,6 +88,9 @@ class NumPyroModel:
             elif site["type"] == "sample":
                 check_observation(site)
         self.layout = Layout(shapes)
+        self._observed = [n for n, site in sites.items() if n not in shapes and is_observation(site)]
+        observed = [sites[name]["value"] for name in self._observed]
+        self._observed_arguments = [a for a in self._named.values() if is_among(a, observed)]
         reported = [
             n for n, site in sites.items() if n in shapes or site["type"] == "deterministic"
         ]

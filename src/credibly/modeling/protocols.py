@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
@@ -79,12 +80,18 @@ class Observations(NamedTuple):
         values: One number for each row. Two fits are of the same data if these are equal.
         is_discrete: Whether the likelihood is a probability and not a density, where known.
         name_row: From a row's place in `values` to words such as `row 7 of cars.csv`.
+        family: That of a formula.
+        predictors: The columns of numbers that a formula explains it by.
+        labels: Each row's level, where `values` are only places among the levels.
     """
 
     name: str
     values: NDArray[Any]
     is_discrete: bool | None = None
     name_row: Callable[[int], str] = "row {} (counting from 0)".format
+    family: str | None = None
+    predictors: Mapping[str, NDArray[Any]] = MappingProxyType({})
+    labels: NDArray[Any] | None = None
 
 
 @runtime_checkable
@@ -100,6 +107,9 @@ class Pointwise(Protocol):
 @runtime_checkable
 class Replicating(Pointwise, Protocol):
     """Can simulate its own observations again."""
+
+    @property
+    def has_rows(self) -> bool: ...
 
     def replicate(
         self, draws: Draws, rows: NDArray[np.intp], rng: np.random.Generator
@@ -124,3 +134,14 @@ class Recipe(NamedTuple):
 
     description: Mapping[str, Any]
     arrays: Mapping[str, NDArray[Any]]
+
+    def matches(self, other: "Recipe | None") -> bool:
+        """Whether the same draws mean the same under both."""
+        return (
+            other is not None
+            and all(self.description[key] == other.description[key] for key in ("family", "link"))
+            and all(
+                np.array_equal(self.arrays[name], other.arrays.get(name, ()))
+                for name in self.description["columns"]
+            )
+        )

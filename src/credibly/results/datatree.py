@@ -14,12 +14,15 @@ from credibly.results.result import Result
 if TYPE_CHECKING:
     import xarray
 
+_ROW = "observation"
+
 
 def group_names(result: Result) -> dict[str, dict[str, str]]:
     """By group, the name in the tree of each variable and each statistic."""
     return {
         "posterior": legal_names(result.draws, _dim_names(result).values()),
         "sample_stats": legal_names(result.statistics, SAMPLE_DIMS),
+        "constant_data": legal_names(result.recipe.arrays if result.recipe else (), [_ROW]),
     }
 
 
@@ -50,4 +53,7 @@ def to_datatree(result: Result) -> "xarray.DataTree":
     if result.statistics:
         dims = dict.fromkeys(result.statistics, SAMPLE_DIMS)
         groups["sample_stats"] = dataset("sample_stats", result.statistics, dims)
+    if result.recipe:
+        columns = {names["constant_data"][k]: (_ROW, v) for k, v in result.recipe.arrays.items()}
+        groups["constant_data"] = xarray.Dataset(columns)
     return xarray.DataTree.from_dict(groups)

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
-from credibly.modeling.protocols import Axes
+from credibly.modeling.protocols import Axes, Draws, Recipe
 
 
 class Mode(NamedTuple):
@@ -30,6 +31,7 @@ class Result:
         log_evidence: An estimate of log p(data), where the method has one.
         missed_modes: What a search for other modes found; `None` without a search. It is evidence
             for the verdict, and is not stored.
+        recipe: The model, if plain values can hold it.
     """
 
     method: str
@@ -39,3 +41,17 @@ class Result:
     record: Mapping[str, Any] = field(default_factory=dict)
     log_evidence: float | None = None
     missed_modes: tuple[Mode, ...] | None = None
+    recipe: Recipe | None = None
+
+    @property
+    def count(self) -> int:
+        """The draws of all chains together."""
+        chains, draws = next(iter(self.draws.values())).shape[:2]
+        return chains * draws
+
+    def pooled(self, most: int | None = None) -> Draws:
+        """The chains end to end, thinned evenly to at most so many draws."""
+        kept: Any = slice(None)
+        if most is not None and most < self.count:
+            kept = np.arange(most) * self.count // most
+        return {k: v.reshape(self.count, *v.shape[2:])[kept] for k, v in self.draws.items()}

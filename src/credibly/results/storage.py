@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from credibly.errors import InputError
-from credibly.modeling.protocols import Axes
+from credibly.modeling.protocols import Axes, Recipe
 from credibly.results.atomic import replacing
 from credibly.results.datatree import group_names, to_datatree
 from credibly.results.result import Result
@@ -46,6 +46,9 @@ def _manifest(result: Result, verdict: Verdict) -> str:
         "dims": result.axes.dims,
         "coords": result.axes.coords,
     }
+    if result.recipe:
+        manifest["model"] = result.recipe.description
+        manifest["constant_data"] = entries("constant_data", result.recipe.arrays)
     return json.dumps(manifest, default=lambda array: array.tolist())
 
 
@@ -116,6 +119,10 @@ def _contents(file: Any) -> tuple[Result, Verdict]:
     level, reasons, error = (manifest["verdict"][key] for key in ("level", "reasons", "error"))
     if level not in get_args(Level):
         raise ValueError(f"the verdict has the unknown level {level!r}")
+    recipe = None
+    if "model" in manifest:
+        columns = {e["name"]: array("constant_data", e) for e in manifest["constant_data"]}
+        recipe = Recipe(manifest["model"], columns)
     return (
         Result(
             manifest["method"],
@@ -124,6 +131,7 @@ def _contents(file: Any) -> tuple[Result, Verdict]:
             statistics,
             manifest["record"],
             manifest["log_evidence"],
+            recipe=recipe,
         ),
         Verdict(level, tuple(reasons), error),
     )

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from credibly.errors import CrediblyWarning
+from credibly.errors import CrediblyWarning, InputError
 from credibly.modeling.formula.columns import Array
-from credibly.modeling.formula.families.levels import Categorical, Choice, Ordinal
+from credibly.modeling.formula.effects import numeric_predictors
+from credibly.modeling.formula.families.levels import Choice
 from credibly.modeling.formula.predictions import Predictions, predict
 from credibly.modeling.formula.prior_densities import log_priors
 from credibly.modeling.formula.recipe import recipe_of, specification_of
@@ -28,6 +29,8 @@ class FormulaFit:
         lost_priors: The parameters whose priors a file could not hold.
     """
 
+    has_rows = True
+
     def __init__(self, specification: Specification, lost_priors: Collection[str] = ()) -> None:
         self.specification, self.lost_priors = specification, lost_priors
         for name in lost_priors:
@@ -35,19 +38,31 @@ class FormulaFit:
 
     @classmethod
     def from_recipe(cls, recipe: Recipe) -> "FormulaFit":
-        lost = [name for name, text in recipe.description["priors"].items() if text is None]
-        return FormulaFit(specification_of(recipe), lost)
+        try:
+            lost = [name for name, text in recipe.description["priors"].items() if text is None]
+            return FormulaFit(specification_of(recipe), lost)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"The model in the file is damaged ({error}). Fit again.") from error
 
     def _fitted(self, draws: Draws) -> Predictions:
         family = self.specification.family
         return Predictions(family, self.specification.rows, family.known, draws)
 
-    def observations(self) -> Observations:
+    @cached_property
+    def _observations(self) -> Observations:
         family, table = self.specification.family, self.specification.table
-        values = family.y
-        if isinstance(family, Choice):
-            values = family.labelled(values.astype(int))
-        return Observations(family.name, values, family.is_discrete, table.row)
+        return Observations(
+            family.name,
+            family.y,
+            family.is_discrete,
+            table.row,
+            family.title,
+            numeric_predictors(self.specification),
+            family.labelled(family.y.astype(int)) if isinstance(family, Choice) else None,
+        )
+
+    def observations(self) -> Observations:
+        return self._observations
 
     def log_likelihood(self, draws: Draws, rows: NDArray[np.intp]) -> Array:
         fitted, family = self._fitted(draws), self.specification.family
@@ -61,7 +76,7 @@ class FormulaFit:
         fitted, family = self._fitted(draws), self.specification.family
         eta, given = fitted.eta(rows), fitted.given(rows)
         mean = family.mean(eta, given)
-        if isinstance(family, Ordinal | Categorical):
+        if isinstance(family, Choice):
             mean = mean @ np.arange(len(family.levels))
         return mean, family.draw(rng, eta, given) * 1.0
 

@@ -1,5 +1,6 @@
 """From draws of a regression's parameters to its response, in NumPy."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from credibly.errors import InputError
+from credibly.errors import CrediblyWarning, InputError
 from credibly.modeling.formula.columns import Array
 from credibly.modeling.formula.encoding import Grouping, Rows
 from credibly.modeling.formula.expressions import Values
@@ -75,9 +76,9 @@ def read_new_rows(specification: Specification, new_data: Any) -> Table:
     names = list(dict.fromkeys([*formula.predictors, *columns_of(trials_of(formula.response))]))
     if not names and len(table.frame):
         return table
-    complete, dropped = table.complete(names)
-    if dropped:
-        where = dropped[0].replace("Dropped", "Cannot predict", 1)
+    complete, cautions = table.complete(names)
+    if len(complete.frame) < len(table.frame):
+        where = cautions[0].replace("Dropped", "Cannot predict", 1)
         raise InputError(f"{where} Fill the values in, or take those rows out.")
     return complete
 
@@ -87,6 +88,9 @@ def for_new_rows(
 ) -> Predictions:
     values = Values(table, specification.memory)
     rows, extended = specification.encode(values), dict(draws)
+    for caution in rows.cautions:
+        if caution not in specification.cautions:  # a new group that looks like a known one
+            warnings.warn(caution, CrediblyWarning, stacklevel=5)
     for grouping in rows.groupings:
         extended |= _with_new_groups(grouping, draws, rng)
     known = read_trials(specification.formula.response, values)

@@ -1,6 +1,10 @@
 """A regression's priors at the draws of its posterior."""
 
+from collections.abc import Callable
+
 import numpy as np
+from numpyro.distributions import ImproperUniform
+from scipy import special
 
 from credibly.modeling.formula.columns import Array
 from credibly.modeling.formula.encoding import Grouping
@@ -47,3 +51,29 @@ def log_priors(specification: Specification, draws: Draws) -> dict[str, Array]:
         log_determinant = np.linalg.slogdet(correlation_matrices(grouping, draws))[1]
         found[grouping.correlation_name] = power * np.nan_to_num(log_determinant, neginf=-40)
     return {name: x.reshape(len(x), -1).sum(axis=1) for name, x in found.items()}
+
+
+def marginal_prior(
+    specification: Specification, name: str, entry: int
+) -> Callable[[Array], Array] | None:
+    """The prior density of one entry of `on_prior_scale`, if it is proper and known."""
+    priors, names = specification.priors, specification.rows.design.names
+    for grouping in specification.rows.groupings:
+        if name == grouping.correlation_name and grouping.pairs:
+            first = grouping.pairs[entry // len(specification.family.parts())][0]
+            size = next(len(span) for span in grouping.spans if first in span)
+            power = priors.concentrations[name] - 1 + size / 2
+            scale = 2 ** (2 * power - 1) * special.beta(power, power)
+            return lambda r: np.where(np.abs(r) < 1, np.abs(1 - r**2) ** (power - 1), 0) / scale
+    if name not in priors.others:
+        mean, sd = priors.means[names.index(name)], priors.sds[names.index(name)]
+        return lambda x: np.exp(-0.5 * ((x - mean) / sd) ** 2) / (sd * np.sqrt(2 * np.pi))
+    prior = priors.others[name]
+    if isinstance(prior, ImproperUniform) or (name == "cutpoints" and name not in names):
+        return None
+
+    def density(x: Array) -> Array:
+        log_density, inside = in_numpy(lambda at: (prior.log_prob(at), prior.support(at)), x)
+        return np.where(inside, np.exp(log_density), 0)
+
+    return density

@@ -17,7 +17,8 @@ from credibly.modeling.protocols import Recipe
 def _plain(specification: Specification, name: str) -> tuple[NDArray[Any], dict[str, Any]]:
     cells = specification.table.frame[name]
     if cells.dtype.kind in "biuf":
-        return cells.to_numpy(getattr(cells.dtype, "numpy_dtype", None)), {"kind": "numbers"}
+        numbers = cells.to_numpy(getattr(cells.dtype, "numpy_dtype", None))
+        return numbers.astype(np.float32) if numbers.dtype == np.float16 else numbers, {"kind": "numbers"}
     if specification.memory.is_only_numbers(name):
         return np.asarray(read_column(specification.table, name)), {"kind": "numbers"}
     labels, kind = as_labels(cells), "text"
@@ -39,6 +40,8 @@ def recipe_of(specification: Specification) -> Recipe:
         "link": family.link.name,
         "priors": {name: spell_prior(p) for name, p in specification.priors.given.items()},
         "file": table.path and table.path.name,
+        "reading": dict(table.flags),
+        "cautions": specification.cautions,
         "columns": columns,
         "rows": rows,
     }
@@ -58,6 +61,8 @@ def specification_of(recipe: Recipe) -> Specification:
     frame = pd.DataFrame(columns, index=recipe.arrays[description["rows"]])
     table = Table(frame, description["file"] and Path(description["file"]))
     priors = {name: read_prior(text) for name, text in description["priors"].items() if text}
-    return Specification(
+    specification = Specification(
         description["formula"], table, description["family"], description["link"], priors
     )
+    specification.cautions = description["cautions"]
+    return specification

@@ -86,11 +86,15 @@ class Specification:
             coords[family.name] = family.levels[1:]
         return Axes(dims, coords)
 
-    def __str__(self) -> str:
-        family, words = self.family, self.priors.words
+    @property
+    def facts(self) -> str:
+        family = self.family
         facts = [f"{family.title} family, {family.link.name} link, {len(family.y):,} rows"]
         facts += [f"{len(g.levels):,} levels of {g.name}" for g in self.rows.groupings]
+        return "; ".join(filter(None, [*facts, family.meaning]))
+
+    def __str__(self) -> str:
+        words = self.priors.words
         width = max(map(len, words))
         lines = [f"  {name:<{width}} ~ {prior}" for name, prior in words.items()]
-        heading = "; ".join(filter(None, [*facts, family.meaning]))
-        return "\n".join([" ".join(self.text.split()), heading, "Priors:", *lines])
+        return "\n".join([" ".join(self.text.split()), self.facts, "Priors:", *lines])

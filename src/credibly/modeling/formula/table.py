@@ -46,12 +46,14 @@ class Table:
         decimal: The decimal mark of numbers held as text, or `UNSTATED` if the user could have
             named it and did not. With None, the text is read as it stands.
         formulas: A workbook's formulas that have no saved value, by row label and column position.
+        flags: The options that the file was read with.
     """
 
     frame: pd.DataFrame
     path: Path | None = None
     decimal: str | None = None
     formulas: Mapping[tuple[int, int], str] = field(default_factory=dict)
+    flags: Mapping[str, Any] = field(default_factory=dict)
 
     def row(self, position: int) -> str:
         label = self.frame.index[position]
@@ -63,7 +65,7 @@ class Table:
         missing = cells.isna().to_numpy()
         dropped = missing.any(axis=1)
         cells.index = self.frame.index
-        kept = Table(cells[~dropped], self.path)
+        kept = Table(cells[~dropped], self.path, flags=self.flags)
         if not len(cells):
             raise InputError(f"{self.path or 'The data'} has no rows of values. Add some.")
         cautions = [] if dropped[-1] else self._totals()

@@ -1,0 +1,223 @@
+"""What a NumPyro model says of its observations and priors, at draws of its parameters."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+from numpyro import handlers
+from numpyro.distributions import Independent, Unit
+
+from credibly.errors import InputError, unknown
+from credibly.modeling.mapping import over_draws
+from credibly.modeling.precision import upcast
+from credibly.modeling.protocols import Draws, Evaluation, Layout, Observations
+from credibly.modeling.sites import Site, scan_index
+
+Array = NDArray[np.float64]
+
+
+def is_observation(site: Site) -> bool:
+    return site["type"] == "sample" and site["is_observed"] and not isinstance(site["fn"], Unit)
+
+
+def is_among(argument: Any, observed: list[Any]) -> bool:
+    """Whether an argument of the model is what one of its sites observes."""
+    known = (value for value in observed if not isinstance(value, jax.core.Tracer))
+    is_array = hasattr(argument, "shape") or isinstance(argument, list)
+    return is_array and any(
+        np.shape(value)[:1] == (len(argument),) and np.array_equal(value, argument)
+        for value in known
+        if getattr(argument, "ndim", 1)
+    )
+
+
+def _by_row(site: Site) -> Any:
+    """The site's distribution, with the rows that `to_event` joined apart again."""
+    fn = site["fn"]
+    while isinstance(fn, Independent):
+        fn = fn.base_dist
+    shape = jnp.shape(site["value"])
+    return fn.expand(np.broadcast_shapes(fn.batch_shape, shape[: len(shape) - fn.event_dim]))
+
+
+def _log_likelihood(site: Site) -> jax.Array:
+    scale = 1.0 if site["scale"] is None else site["scale"]
+    return jnp.ravel(scale * _by_row(site).log_prob(jnp.asarray(site["value"])))
+
+
+def _numbers(site: Site, value: Any) -> jax.Array:
+    """One number for each row. If a row has several, their order matters to it."""
+    fn = _by_row(site)
+    rows = jnp.broadcast_to(value, fn.shape()).reshape(int(np.prod(fn.batch_shape)), -1)
+    return rows @ np.sqrt(np.arange(1, rows.shape[1] + 1))
+
+
+def _mean(site: Site) -> Any:
+    try:
+        return _by_row(site).mean
+    except NotImplementedError:
+        return np.nan
+
+
+def _keys(draws: Draws, rng: np.random.Generator) -> NDArray[np.uint32]:
+    return rng.integers(2**32, size=(len(next(iter(draws.values()))), 2), dtype=np.uint32)
+
+
+def _key(bits: jax.Array) -> jax.Array:
+    return jax.random.wrap_key_data(bits, impl="threefry2x32")
+
+
+class AtDraws:
+    """The part of a NumPyro model that serves after the fit."""
+
+    layout: Layout
+    _fn: Callable[..., Any]
+    _args: tuple[Any, ...]
+    _kwargs: dict[str, Any]
+    _observed: list[str]
+    _observed_arguments: list[Any]
+    evaluate: Callable[[jax.Array], Evaluation]
+
+    def _latent(self, draws: Draws) -> Draws:
+        return {name: draws[name] for name in self.layout.shapes}
+
+    def _sites(self, params: Draws, key: Any = 0, call: Any = None) -> dict[str, Site]:
+        def value_of(site: Site) -> Any:
+            value = params.get(site["name"]) if site["type"] == "sample" else None
+            if call and value is not None and scan_index(site) is None:
+                shape = site["fn"].shape(site["kwargs"].get("sample_shape", ()))
+                if shape != value.shape:
+                    raise InputError(
+                        f"{site['name']!r} has shape {value.shape} in the fit and {shape} with "
+                        "new_data. Give new groups a site of their own, which is then drawn anew."
+                    )
+            return value
+
+        args, kwargs = call or (self._args, self._kwargs)
+        program = handlers.substitute(handlers.seed(self._fn, key), substitute_fn=value_of)
+        return handlers.trace(program).get_trace(*upcast(args), **upcast(kwargs))
+
+    def _over_rows(self, sites: Mapping[str, Site], function: Callable[[Site], Any]) -> jax.Array:
+        return jnp.concatenate([function(sites[name]) for name in self._observed])
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._observed)
+
+    def _check_observed(self) -> None:
+        if not self.has_rows:
+            raise InputError("The model has no site with obs=, so it has no rows to predict.")
+
+    @cached_property
+    def _rows(self) -> tuple[NDArray[np.intp], Observations]:
+        """The places of the rows that no mask hides, and those rows."""
+        self._check_observed()
+
+        def look(position: jax.Array) -> Any:
+            sites = self._sites(self._latent(self.evaluate(position).values))
+            values = [_numbers(sites[name], sites[name]["value"]) for name in self._observed]
+            return values, self._over_rows(sites, _log_likelihood)
+
+        columns, log_likelihood = over_draws(look, np.outer([0.1, -0.2], np.ones(self.layout.size)))
+        kept = np.flatnonzero((log_likelihood != 0).any(axis=0))
+        starts = np.cumsum([0, *(column.shape[1] for column in columns)])
+
+        def name_row(row: int) -> str:
+            site = np.searchsorted(starts, kept[row], side="right") - 1
+            return f"row {kept[row] - starts[site]} of {self._observed[site]} (counting from 0)"
+
+        values = np.concatenate([column[0] for column in columns])[kept]
+        return kept, Observations(" and ".join(self._observed), values, name_row=name_row)
+
+    def observations(self) -> Observations:
+        return self._rows[1]
+
+    def log_likelihood(self, draws: Draws, rows: NDArray[np.intp]) -> Array:
+        rows = self._rows[0][rows]
+        return over_draws(
+            lambda params: self._over_rows(self._sites(params), _log_likelihood)[rows],
+            self._latent(draws),
+        )
+
+    def replicate(
+        self, draws: Draws, rows: NDArray[np.intp], rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        rows = self._rows[0][rows]
+
+        def again(params: Draws, bits: jax.Array) -> tuple[jax.Array, jax.Array]:
+            sites, keys = self._sites(params), iter(jax.random.split(_key(bits), len(self._observed)))
+            means = self._over_rows(sites, lambda site: _numbers(site, _mean(site)))
+            drawn = self._over_rows(sites, lambda s: _numbers(s, _by_row(s).sample(next(keys))))
+            return means[rows], drawn[rows]
+
+        return over_draws(again, self._latent(draws), _keys(draws, rng))
+
+    def _new_call(self, new_data: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments of the fit, with `new_data` in their place and without the observations."""
+        if not isinstance(new_data, Mapping):
+            raise InputError('new_data must be a dict of the model\'s arguments, such as {"x": x}.')
+        signature = inspect.signature(self._fn)
+        bound = signature.bind(*self._args, **self._kwargs)
+        kinds = {p.kind: name for name, p in signature.parameters.items()}
+        extra = kinds.get(inspect.Parameter.VAR_KEYWORD)
+        keywords = bound.arguments.setdefault(extra, {}) if extra else {}
+        for arguments in (bound.arguments, keywords):
+            for name, value in arguments.items():
+                is_optional = getattr(signature.parameters.get(name), "default", 0) is None
+                is_named_so = is_optional and name in self._observed
+                if is_named_so or any(value is given for given in self._observed_arguments):
+                    arguments[name] = None
+        for name, value in new_data.items():
+            if name in signature.parameters:
+                bound.arguments[name] = value
+            elif extra:
+                keywords[name] = value
+            else:
+                raise unknown("argument in new_data", name, signature.parameters)
+        bound.apply_defaults()
+        return bound.args, bound.kwargs
+
+    def predict(self, draws: Draws, new_data: Any, mean: bool, rng: np.random.Generator) -> Any:
+        self._check_observed()
+        call = None if new_data is None else self._new_call(new_data)
+
+        def responses(params: Draws, bits: jax.Array) -> dict[str, Any]:
+            first, *keys = jax.random.split(_key(bits), 1 + len(self._observed))
+            sites, found = self._sites(params, first, call), {}
+            for name, key in zip(self._observed, keys, strict=True):
+                if name in sites:
+                    site = sites[name]
+                    if mean:
+                        found[name] = jnp.broadcast_to(_mean(site), _by_row(site).shape())
+                    else:
+                        found[name] = _by_row(site).sample(key) if site["is_observed"] else site["value"]
+            return found
+
+        found = over_draws(responses, self._latent(draws), _keys(draws, rng))
+        for name, values in found.items():
+            if np.isnan(values).any():
+                cause = "its distribution has no mean, or " if mean else ""
+                raise InputError(f"The prediction of {name!r} is NaN: {cause}new_data holds a NaN.")
+        return found[self._observed[0]] if len(self._observed) == 1 == len(found) else found
+
+    def log_priors(self, draws: Draws) -> dict[str, Array]:
+        """A standard normal vector is taken for the raw form of a hierarchical effect."""
+        latent = self._latent(draws)
+
+        def densities(params: Draws) -> dict[str, Any]:
+            sites = self._sites(params)
+            at = {name: (params[name], jnp.asarray(latent[name][0])) for name in params}
+            return {n: [jnp.sum(sites[n]["fn"].log_prob(x)) for x in at[n]] for n in params}
+
+        found = {}
+        for name, (own, of_first) in over_draws(densities, latent).items():
+            values = latent[name].reshape(len(own), -1)
+            is_raw = values.shape[1] > 1 and np.ptp(own + (values**2).sum(axis=1) / 2) < 1e-6
+            if np.ptp(of_first) < 1e-9 and not is_raw:
+                found[name] = own
+        return found

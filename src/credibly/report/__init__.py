@@ -1,0 +1,1 @@
+"""Plots of a posterior, and the page that holds them."""

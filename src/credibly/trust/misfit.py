@@ -1,0 +1,166 @@
+"""Where the data differ from what the fitted model would produce.
+
+Each check compares a discrepancy of the data with that of a replicate, draw by draw (Gelman, Meng
+and Stern 1996). It reports only a difference that is both beyond chance and large enough to matter.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import kolmogi, ndtri
+
+from credibly.errors import listed
+from credibly.modeling.protocols import Draws, Replicating
+from credibly.trust import advice
+from credibly.trust.diagnostics import Floats
+
+MOST_ROWS = 10_000
+_EXTREMES = 10  # of the rows beyond those, at each end, which are still checked as outliers
+_LEVEL = 0.005  # of each check
+_LEAST_VARIANCE_OF_COUNT = 0.05
+_NAMED = 3
+
+
+def _is_beyond_chance(observed: Floats, replicated: Floats) -> bool:
+    return bool(np.mean(replicated >= observed) <= _LEVEL)
+
+
+def _in_standard_errors(observed: Floats, replicated: Floats) -> float:
+    return float(np.nan_to_num(np.mean(observed - replicated) / replicated.std()))
+
+
+def _standard(values: Floats) -> Floats:
+    centred = values - values.mean(axis=-1, keepdims=True)
+    return np.nan_to_num(centred / centred.std(axis=-1, keepdims=True))
+
+
+class Misfit:
+    def __init__(self, model: Replicating, draws: Draws, rng: np.random.Generator) -> None:
+        self._data = data = model.observations()
+        self._rng, self._rows = rng, np.arange(len(data.values))
+        if len(self._rows) > MOST_ROWS:
+            ranked = np.argsort(data.values)
+            sample = np.sort(rng.choice(self._rows, MOST_ROWS, replace=False))
+            extremes = np.setdiff1d([ranked[:_EXTREMES], ranked[-_EXTREMES:]], sample)
+            self._rows = np.concatenate([sample, extremes])
+        y, (mean, replicates) = data.values[self._rows], model.replicate(draws, self._rows, rng)
+        if not np.isfinite(mean).all():
+            mean = np.broadcast_to(np.median(replicates, axis=0), mean.shape)
+        self._is_whole = bool((replicates == np.round(replicates)).all())
+        self._is_binary = self._is_whole and replicates.min() >= 0 and max(y.max(), replicates.max()) <= 1
+        squares = (replicates - mean) ** 2
+        # Without the draw's own replicate, so that it and the data are scaled alike.
+        variance = (squares.sum(axis=0) - squares) / (len(squares) - 1)
+        scale = np.sqrt(np.abs(variance) + _LEAST_VARIANCE_OF_COUNT * self._is_whole + 1e-300)
+        self._all = np.array([y - mean, replicates - mean]) / scale
+        self._residuals = self._all[..., :MOST_ROWS]
+        self._y, self._mean, self._replicates = (a[..., :MOST_ROWS] for a in (y, mean, replicates))
+        self._log_likelihood = lambda: model.log_likelihood(draws, self._rows[:MOST_ROWS])
+
+    def findings(self) -> list[str]:
+        family = self._data.family
+        if family == "categorical":
+            return []
+        if self._is_binary:
+            return list(self._curvature())
+        if family == "ordinal":
+            return [*self._curvature(), *self._calibration()]
+        dispersion = list(self._dispersion())
+        shape = [*dispersion, *self._zeros(), *self._skew()]
+        local = [] if dispersion else [*self._outliers(), *self._spread(), *self._curvature()]
+        return [*(shape or self._calibration()), *local]
+
+    def _dispersion(self) -> Iterator[str]:
+        observed, replicated = np.mean(self._residuals**2, axis=2)
+        ratio, name = np.median(observed / replicated), self._data.name
+        if ratio > 1.15 and _is_beyond_chance(observed, replicated):
+            yield (
+                f"{name} is overdispersed: it varies {ratio:,.1f} times as much as the model "
+                f"allows, so intervals are too narrow. {advice.overdispersion(self._data)}"
+            )
+        elif ratio < 0.6 and _is_beyond_chance(-observed, -replicated):
+            yield (
+                f"{name} is underdispersed: it varies only {ratio:.2f} times as much as the model "
+                f"expects, so intervals are too wide. {advice.underdispersion(self._data)}"
+            )
+
+    def _zeros(self) -> Iterator[str]:
+        observed, replicated = np.mean(self._y == 0), np.mean(self._replicates == 0, axis=1)
+        excess = observed - replicated.mean()
+        if excess > max(0.01, 0.1 * observed) and _is_beyond_chance(observed, replicated):
+            yield (
+                f"{self._data.name} has excess zeros: {observed:.0%} of rows, where the model "
+                f"expects {replicated.mean():.0%}. {advice.zeros(self._data)}"
+            )
+
+    def _skew(self) -> Iterator[str]:
+        if self._is_whole:
+            return
+        tamed = np.clip(_standard(self._residuals), -3, 3)  # an outlier is another matter
+        observed, replicated = np.mean(tamed * tamed * tamed, axis=2)
+        for sign, side in ((1, "right"), (-1, "left")):
+            is_large = sign * np.mean(observed - replicated) > 0.25
+            if is_large and _is_beyond_chance(sign * observed, sign * replicated):
+                yield (
+                    f"The residuals of {self._data.name} are more skewed to the {side} than the "
+                    f"model allows. {advice.skew(self._data, side)}"
+                )
+
+    def _outliers(self) -> Iterator[str]:
+        limit = np.quantile(np.abs(self._residuals[1]).max(axis=1), 1 - _LEVEL)
+        limit *= 1.5 if len(self._data.values) > MOST_ROWS else 1  # the extremes were picked
+        sizes = np.median(np.abs(self._all[0]), axis=0)
+        if count := int((sizes > limit).sum()):
+            worst = self._rows[np.argsort(-sizes)[: min(count, _NAMED)]]
+            cells = [f"{self._data.values[n]:.6g} in {self._data.name_row(int(n))}" for n in worst]
+            cells += ["others"] * (count > _NAMED)
+            yield (
+                f"{self._data.name} has {'outliers' if count > 1 else 'an outlier'}, further out "
+                f"than the model allows: {listed(cells)}. {advice.outliers(self._data)}"
+            )
+
+    def _spread(self) -> Iterator[str]:
+        level = _standard(np.tanh(_standard(self._mean)))
+        observed, replicated = np.mean(_standard(np.abs(self._residuals)) * level, axis=2)
+        errors = _in_standard_errors(observed, replicated)
+        if abs(errors) > -ndtri(_LEVEL / 4) and abs(np.mean(observed - replicated)) > 0.1:
+            yield (
+                f"The noise in {self._data.name} is {'larger' if errors > 0 else 'smaller'} at "
+                f"high values, beside low ones, than the model allows. "
+                f"{advice.spread(self._data, grows=errors > 0)}"
+            )
+
+    def _curvature(self) -> Iterator[str]:
+        predictors, bent = self._data.predictors, []
+        tamed = np.clip(self._residuals, -5, 5)
+        for name, column in predictors.items():
+            x = np.clip(_standard(column[self._rows[:MOST_ROWS]]), -3, 3)
+            if len(np.unique(x)) > 2:
+                bend = np.linalg.qr(np.vander(x, 3, increasing=True))[0][:, 2]
+                errors = abs(_in_standard_errors(*(tamed @ bend)))
+                if errors > max(-ndtri(_LEVEL / 2 / len(predictors)), 0.05 * np.sqrt(len(x))):
+                    bent.append(name)
+        if bent:
+            yield (
+                f"The residuals of {self._data.name} bend with {listed(bent, _NAMED)}, so the "
+                f"model misses a curve. {advice.curvature(bent[0])}"
+            )
+
+    def _calibration(self) -> Iterator[str]:
+        """LOO-PIT, by truncated importance sampling (Ionides 2008)."""
+        log_weights = -self._log_likelihood()
+        weights = np.exp(log_weights - log_weights.max(axis=0))
+        weights = np.minimum(weights, np.sqrt(len(weights)) * weights.mean(axis=0))
+        weights /= weights.sum(axis=0)
+        if not np.mean((weights**2).sum(axis=0) * len(weights) < 4) > 0.9:
+            return  # many rows sway the fit so much that the weights cannot leave them out
+        below, tied = ((weights * side).sum(axis=0) for side in (self._replicates < self._y, self._replicates == self._y))
+        ranks = np.sort(below + self._rng.random(len(below)) * tied)
+        distance = np.abs(ranks - (np.arange(len(ranks)) + 0.5) / len(ranks)).max()
+        if distance > max(kolmogi(_LEVEL) / np.sqrt(len(ranks)), 0.04):
+            yield (
+                f"The distribution of {self._data.name} has another shape than the model's "
+                f"(LOO-PIT is up to {distance:.2f} from uniform, and 50% intervals hold "
+                f"{np.mean(np.abs(ranks - 0.5) < 0.25):.0%} of left-out rows). "
+                f"{advice.shape(self._data)}"
+            )
