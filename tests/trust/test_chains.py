@@ -5,6 +5,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from jax.experimental.ode import odeint
 from jax.scipy.stats import norm
 from scipy import stats
 
@@ -125,6 +126,37 @@ def test_a_mode_that_no_chain_visits_is_found_and_weighed(weight, width, seed):
     assert mode.log_odds == pytest.approx(np.log(weight / (1 - weight)), abs=0.7)
 
 
+@pytest.mark.parametrize(
+    ("size", "far", "width"), [(20, 0.0, 0.003), (60, 4.0, 1.5)], ids=["a spike", "a wide mode"]
+)
+def test_a_mode_of_another_width_is_not_passed_over(size, far, width):
+    for seed in range(2):
+        posterior = cb.fit(two_modes(0.5, np.full(size, far), width), seed=seed, draws=500)
+        assert posterior.verdict.level == "bad"
+
+
+def test_an_improper_scale_is_found_though_no_chain_goes_there():
+    def log_density(p):  # flat in log(tau), with effects that keep tau far from 0
+        return norm.logpdf(10 * EFFECTS, 0, jnp.sqrt(jnp.exp(2 * p["log_tau"]) + ERRORS**2)).sum()
+
+    posterior = cb.fit(cb.from_density(log_density, {"log_tau": 5.0}))
+    assert posterior.draws["log_tau"].min() > 3
+    assert posterior.verdict.level == "doubtful"
+    assert "stops falling along log_tau" in reasons(posterior)
+
+
+def test_the_search_keeps_away_from_where_a_solver_would_stall():
+    times = np.linspace(0, 4, 9)
+
+    def log_density(p):
+        path = odeint(lambda y, t, rate: -rate * y, 1.0, times, jnp.exp(p["log_rate"]), rtol=1e-6)
+        return norm.logpdf(p["log_rate"]) + norm.logpdf(np.exp(-times / 2), path, 0.02).sum()
+
+    posterior = cb.fit(cb.from_density(log_density, {"log_rate": 0.0}), chains=2, draws=1000)
+    assert posterior.verdict.level == "good"
+    assert np.exp(posterior.draws["log_rate"].mean()) == pytest.approx(0.5, abs=0.005)
+
+
 def test_a_mode_without_mass_is_no_alarm():
     assert cb.fit(two_modes(1e-7, np.array([9.0, 0, 0]))).verdict.level == "good"
 
@@ -153,10 +185,11 @@ def test_a_nan_is_never_returned_in_silence(check):
     assert "root" in reasons(posterior)
 
 
-def examined(values):
+def examined(values, lp=None):
     shape, rng = values.shape[:2], np.random.default_rng(0)
     statistics = {
         "diverging": np.zeros(shape, bool),
+        "lp": rng.normal(size=shape) if lp is None else lp,
         "energy": rng.normal(size=shape),
         "n_steps": np.ones(shape, int),
     }
@@ -180,3 +213,16 @@ def test_one_faulty_entry_among_thousands_is_named(rng, fault):
     verdict = examined(values)
     assert verdict.level != "good"
     assert "x[1234]" in verdict.reasons[0]
+
+
+def test_a_late_arrival_does_not_pass_for_a_heavy_tail(rng):
+    values, lp = rng.normal(size=(2, 4, 20_000))
+    values[0, :150] += 400
+    lp[0, :150] -= 48
+    assert "began far below" in " ".join(examined(values, lp).reasons)
+
+
+def test_an_entry_that_is_never_finite_is_named_but_not_judged(rng):
+    verdict = examined(rng.normal(size=(4, 500, 2)) * [1, np.nan])
+    assert verdict.level == "good"
+    assert "x[1]: infinite or NaN in every draw" in " ".join(verdict.reasons)

@@ -33,5 +33,6 @@ def check_bounds(equation: core.JaxprEqn, operands: Sequence[Value]) -> None:
             raise InputError(
                 f"Index {written}{where} is out of range for an axis of size {size}, at "
                 f"{source_info_util.summarize(equation.source_info)}. Indices count from 0: "
-                "subtract 1 from codes that count from 1, or make the axis longer."
+                "subtract 1 from codes that count from 1, or make the axis longer. If the value "
+                'is never used, write jnp.take(array, index, mode="clip").'
             )

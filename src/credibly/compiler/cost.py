@@ -13,6 +13,7 @@ _WEIGHTS = dict.fromkeys(["exp", "expm1", "log", "log1p", "logistic", "tanh", "e
 _WEIGHTS |= dict.fromkeys(["lgamma", "digamma", "pow"], 50)
 _WEIGHTS |= dict.fromkeys(["broadcast_in_dim", "reshape", "squeeze", "jit"], 0)
 _UNKNOWN_TRIP_COUNT = 20
+_SMALL_MATRIX_PRODUCT = 10_000
 
 
 def _walk(primitive: Any, params: Any, shapes: Sequence[Any]) -> Iterator[tuple[str, float]]:
@@ -22,6 +23,9 @@ def _walk(primitive: Any, params: Any, shapes: Sequence[Any]) -> Iterator[tuple[
     if name == "dot_general":
         summed = prod(shapes[0][axis] for axis in params["dimension_numbers"][0][0])
         largest = prod(shapes[-1]) * summed
+        narrowest = min(prod(shape) for shape in shapes[:2]) / max(summed, 1)
+        if narrowest > 1 and largest > _SMALL_MATRIX_PRODUCT:
+            name = "matrix_product"  # which a library does several times faster than a plain loop
     elif name in ("dynamic_slice", "gather", "slice"):
         largest = prod(shapes[-1])
     yield name, largest * _WEIGHTS.get(name, 1)

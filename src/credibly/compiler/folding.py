@@ -63,7 +63,9 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 
 def _broadcast(x: Array, shape: Sequence[int], broadcast_dimensions: Any, **_: Any) -> Array:
     new_axes = tuple(axis for axis in range(len(shape)) if axis not in broadcast_dimensions)
-    return np.broadcast_to(np.expand_dims(x, new_axes), shape)
+    return np.broadcast_to(
+        np.expand_dims(x.transpose(np.argsort(broadcast_dimensions)), new_axes), shape
+    )
 
 
 def _iota(shape: Sequence[int], dimension: int, dtype: Any, **_: Any) -> Array:
@@ -83,10 +85,17 @@ def _dynamic_slice(x: Array, *starts: Array, slice_sizes: Sequence[int]) -> Arra
     return _slice(x, clamped, clamped + slice_sizes, None)
 
 
-def _gather(x: Array, indices: Array, dimension_numbers: Any, **_: Any) -> Array | None:
-    """Only `x[indices]` on a vector, which is how one index column looks up another."""
-    plain = x.ndim == 1 and tuple(dimension_numbers.collapsed_slice_dims) == (0,)
-    return x[indices[..., 0]] if plain and ((indices >= 0) & (indices < len(x))).all() else None
+def _gather(
+    x: Array, indices: Array, dimension_numbers: Any, slice_sizes: Sequence[int], **_: Any
+) -> Array | None:
+    """Only `x[i, j]` on leading axes, which is how one index column looks up another."""
+    count, batch = indices.shape[-1], indices.ndim - 1
+    leading, kept = tuple(range(count)), tuple(range(batch, batch + x.ndim - count))
+    plain = tuple(map(tuple, dimension_numbers)) == (kept, leading, leading, (), ())
+    if not plain or tuple(slice_sizes[count:]) != x.shape[count:] or not count:
+        return None
+    inside = ((indices >= 0) & (indices < x.shape[:count])).all()
+    return x[tuple(np.moveaxis(indices, -1, 0))] if inside else None
 
 
 def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:

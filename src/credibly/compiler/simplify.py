@@ -55,6 +55,21 @@ def _is(value: Value, number: Any) -> bool:
     return isinstance(value, Constant) and value.literal is not None and value.literal == number
 
 
+def _check_extreme_steps(params: dict[str, Any], operands: list[Value]) -> None:
+    """Checks the bounds in the steps of a scan at which an index in the data is least or most."""
+    first = params["num_consts"] + params["num_carry"]
+    scanned = [v.array if isinstance(v, Constant) else None for v in operands[first:]]
+    indices = [x for x in scanned if isinstance(x, np.ndarray) and x.dtype.kind in "iu" and x.size]
+    steps = {np.unravel_index(at, x.shape)[0] for x in indices for at in (x.argmin(), x.argmax())}
+    for step in sorted(steps):
+        inputs: list[Value] = [Variable(a.shape, a.dtype) for a in params["jaxpr"].in_avals]
+        inputs[: params["num_consts"]] = operands[: params["num_consts"]]
+        for n, x in enumerate(scanned):
+            if isinstance(x, np.ndarray):
+                inputs[first + n] = Constant(np.asarray(x[step]))
+        _Builder([], final=False).inline(params["jaxpr"], inputs)
+
+
 class _Builder:
     def __init__(self, inputs: Sequence[Variable], final: bool) -> None:
         self.nodes: list[Node] = []
@@ -88,6 +103,8 @@ class _Builder:
             return [Constant(np.asarray(1, np.int32))]  # only a kernel for a TPU takes the first
         if name == "cond" and isinstance(operands[0], Constant) and operands[0].literal is not None:
             return self.inline(params["branches"][operands[0].literal], operands[1:])
+        if name == "scan" and not self._final:
+            _check_extreme_steps(params, operands)
         check_bounds(equation, operands)
         if len(equation.outvars) == 1:
             aval: Any = equation.outvars[0].aval

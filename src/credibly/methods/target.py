@@ -23,6 +23,7 @@ class Target:
     Attributes:
         gradient: From a position to the log density and its gradient.
         work: The cost of one gradient, in additions.
+        may_stall: Whether that cost depends on the position without limit, as an ODE solver's does.
         variables: The shape and type of each reported variable.
     """
 
@@ -43,7 +44,8 @@ class Target:
             density = Graph(whole.inputs, whole.nodes, whole.outputs[:1])
             differentiated = jax.value_and_grad(lambda position: density.bind()(position)[0])
             self.gradient = trace(differentiated, (self.size,), final=True)
-        self.work = sum(operations(self.gradient.nodes).values())
+        costs = operations(self.gradient.nodes)
+        self.work, self.may_stall = sum(costs.values()), "while" in costs
         self.variables = {
             name: jax.ShapeDtypeStruct(value.shape, value.dtype)
             for name, value in zip(names, whole.outputs[1:], strict=True)

@@ -24,6 +24,7 @@ _MOST_SATURATED = 0.1
 _CONFIDENCE = 0.99
 _NEGLIGIBLE_ERROR = 0.1
 _NAMED = 3
+_OPENING = 10  # draws
 
 _SEVERITY: dict[Level, int] = {"good": 0, "doubtful": 1, "bad": 2}
 _REPARAMETERISE = (
@@ -95,7 +96,7 @@ class Examination:
         findings = list(self._failure())
         if len(precision.entries):
             self._error = precision.largest_error(0.5)
-            findings += [*self._mixing(), *self._geometry(), *self._modes()]
+            findings += [*self._mixing(), *self._geometry(), *self._modes(), *self._beyond()]
         if all(finding.level == "good" for finding in findings):
             findings.insert(0, self._assurance())
         return [*findings, *self._remarks()]
@@ -105,12 +106,17 @@ class Examination:
         return _Finding(
             "good",
             f"{agreement} (R-hat {np.nanmax(self._precision.diagnostics.r_hat):.3f} at most, ESS "
-            f"{self._lowest_ess:,.0f} at least), and a search found no other mode of any weight. "
+            f"{self._lowest_ess:,.0f} at least), and a short search found no other mode. "
             "This judges the computation, not the model.",
         )
 
     def _failure(self) -> Iterator[_Finding]:
-        if len(broken := self._precision.broken):
+        broken = self._precision.broken
+        ever_finite = [np.isfinite(v).any(axis=(1, 2)) for v in self._scalars.blocks(broken)]
+        if len(broken) and not np.concatenate(ever_finite).any() and len(self._precision.entries):
+            names = listed((self._scalars.name(n) for n in broken), _NAMED)
+            yield _Finding("good", f"{names}: infinite or NaN in every draw, and so not judged.")
+        elif len(broken):
             yield _Finding("bad", non_finite([self._scalars.name(n) for n in broken]), lasting=True)
         elif not len(self._precision.entries):
             reason = "No chain ever moved. Check that the density is smooth and its gradient right."
@@ -207,10 +213,30 @@ class Examination:
             self._error = max(self._error or 0.0, missed.error)
             yield _Finding(
                 "bad" if missed.error > TOLERANCE else "doubtful",
-                f"The chains never visit a region that holds roughly {missed.share:.1%} of the "
+                f"The chains never visit a region that holds roughly {100 * missed.share:.2g}% of the "
                 f"mass, where {self._scalars.name(missed.entry)} is near {missed.missed_at:.3g} "
                 f"and not {missed.drawn_at:.3g}. If labels or signs can swap, constrain them; "
                 "otherwise fit each mode apart, with priors that separate them.",
+                lasting=True,
+            )
+
+    def _beyond(self) -> Iterator[_Finding]:
+        if names := self.result.record.get("unbounded"):
+            yield _Finding(
+                "doubtful",
+                f"Far from the draws, the density stops falling along {listed(names, _NAMED)}, so "
+                "the posterior may be improper. Give every parameter a proper prior.",
+                lasting=True,
+            )
+        # More draws would dilute such a start until it passed for a heavy tail.
+        log_densities = self.result.statistics["lp"]
+        low, middle, high = np.quantile(log_densities, [0.25, 0.5, 0.75])
+        if log_densities[:, :_OPENING].mean(axis=1).min() < middle - 10 - 4 * (high - low):
+            yield _Finding(
+                "doubtful",
+                "A chain began far below the density that the chains reached later, so its first "
+                "draws may be wrong. The posterior has minor modes: rule them out with tighter "
+                "priors, or try another seed.",
                 lasting=True,
             )
 

@@ -9,6 +9,8 @@ from credibly.results.result import Result
 from credibly.results.scalars import Scalars
 from credibly.trust.precision import Precision, centre_and_width
 
+_LEAST_ODDS = 1e-4  # a lighter mode, however far, is a heavy tail and moves no quantile
+
 
 class Omission(NamedTuple):
     """The share of the mass that is missed, and the entry that this harms most."""
@@ -21,11 +23,12 @@ class Omission(NamedTuple):
 
 
 def omission(result: Result, precision: Precision) -> Omission | None:
-    if not result.missed_modes:
+    modes = [mode for mode in result.missed_modes or () if mode.log_odds > np.log(_LEAST_ODDS)]
+    if not modes:
         return None
-    weights = softmax([0.0, *(mode.log_odds for mode in result.missed_modes)])
+    weights = softmax([0.0, *(mode.log_odds for mode in modes)])
     moments = []
-    for draws in (result.draws, *(mode.draws for mode in result.missed_modes)):
+    for draws in (result.draws, *(mode.draws for mode in modes)):
         parts, done = [], 0
         for values in Scalars(Result(result.method, draws)).blocks(precision.entries):
             parts.append(centre_and_width(values, precision.heavy[done : done + len(values)]))

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from enum import IntEnum
 from typing import Any, Self
 
@@ -40,6 +41,12 @@ class Crew:
     def __exit__(self, *_: object) -> None:
         self._leaving.set()
         self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def running(self, program: Program) -> Self:
+        """The same threads and streams."""
+        crew = copy(self)
+        crew.program = program
+        return crew
 
     def rng(self, *name: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=name))

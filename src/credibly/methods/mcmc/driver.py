@@ -86,6 +86,7 @@ class _Driver:
         self._constrain = self._target.constrainer(self._chunk)
         self._checkpoint = self._open_checkpoint() if run.checkpoint else None
         self._modes: tuple[Mode, ...] | None = None
+        self._unbounded: list[str] = []
 
     def _open_checkpoint(self) -> Checkpoint:
         assert self._run.checkpoint
@@ -146,7 +147,7 @@ class _Driver:
         rest = count - self._history.count
         history = (self._extended(rest, count) if rest > 0 else self._history).resized(count)
         if self._run.check and self._modes is None:
-            self._modes = self._search(history)
+            self._search(history)
         return self._result(history)
 
     def _extended(self, count: int, goal: int) -> History:
@@ -163,13 +164,13 @@ class _Driver:
         if self._checkpoint:
             self._checkpoint.write(self._history, only_if_due=only_if_due)
 
-    def _search(self, history: History) -> tuple[Mode, ...]:
+    def _search(self, history: History) -> None:
         self._run.progress("Looking for other modes", history.count, history.count)
         log_densities = history.statistics[..., STATISTICS.index("lp")]
-        found = scouts.search(
+        found, self._unbounded = scouts.search(
             self._crew, history.chains, history.visited_by(history.count), log_densities
         )
-        return tuple(Mode(f.log_odds, self._constrain(f.positions[None])) for f in found)
+        self._modes = tuple(Mode(f.log_odds, self._constrain(f.positions[None])) for f in found)
 
     def _result(self, history: History, *, interrupted: bool = False) -> Result:
         history = history.resized(history.count)
@@ -179,6 +180,7 @@ class _Driver:
             "min_steps": history.chains.least_effort,
             "max_steps": self._crew.program.kernel.max_effort,
             "moved_chains": len(history.chains.stranded),
+            "unbounded": self._unbounded,
             "interrupted": interrupted,
         }
         result = Result(self._sampler.name, history.variables, self._target.model.axes)

@@ -5,6 +5,7 @@ warm-up and sampling all share it.
 """
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from jax import lax
 
 from credibly.compiler import xla
 from credibly.compiler.loops import as_loop
+from credibly.errors import InputError
 from credibly.methods.mcmc.kernel import (
     UNEVALUATED,
     Kernel,
@@ -77,6 +79,7 @@ def _loop(
     kernel: Kernel,
     bind: Callable[..., Any],
     data: Any,
+    fence: jax.Array | None,
     metric: Dense | LowRank,
     origin: jax.Array,
     normals: jax.Array,
@@ -88,7 +91,13 @@ def _loop(
     model = bind(data)
 
     def target(whitened: jax.Array) -> tuple[jax.Array, jax.Array]:
-        log_density, gradient = model(origin + metric.colour(whitened))
+        position = origin + metric.colour(whitened)
+        if fence is None:
+            log_density, gradient = model(position)
+        else:
+            inside = jnp.all((position >= fence[0]) & (position <= fence[1]))
+            log_density, gradient = model(jnp.where(inside, position, fence[2]))
+            log_density = jnp.where(inside, log_density, -np.inf)
         return log_density, metric.whiten_gradient(gradient)
 
     def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -120,6 +129,9 @@ class Program:
         rows = min(_BUFFER_NUMBERS / target.size, _WORK_PER_CALL / (target.work + 1))
         self.rows = int(np.clip(rows, _FEWEST_ROWS, _MOST_ROWS))
         self._data = jax.device_put(target.gradient.data)
+        self._fence = None
+        if target.may_stall:
+            self._fence = target.model.centre() + np.array([[-np.inf], [np.inf], [0]])
 
         self.work = work = target.work + _WORK_PER_COORDINATE * target.size
         whole = work < _MOST_WORK_IN_ONE_KERNEL and xla.fits_one_kernel(target.gradient)
@@ -129,6 +141,12 @@ class Program:
             level=0 if work < _MOST_WORK_UNOPTIMISED else 1,
         )
 
+    def fenced(self, low: Floats, high: Floats, safe: Floats) -> "Program":
+        """If the model may stall, with no density outside a box; `safe` is evaluated instead."""
+        program = copy(self)
+        program._fence = None if self._fence is None else np.array([low, high, safe])
+        return program
+
     def _lower(self, as_one_kernel: bool) -> Any:
         bind = self.target.gradient.bind
         loop = partial(
@@ -137,6 +155,7 @@ class Program:
         size = self.target.size
         return jax.jit(xla.as_one_kernel(loop) if as_one_kernel else loop).lower(
             self._data,
+            self._fence,
             Metric.diagonal(np.ones(size)).operator(),
             np.zeros(size),
             np.zeros((self.rows + 1, size)),
@@ -147,8 +166,16 @@ class Program:
     def _call(self, operator: Any, origin: Floats, normals: Floats, *rest: Any) -> Floats:
         counter, *settings = rest
         arguments = (operator, origin, normals, np.uint64(counter), np.array(settings, np.float64))
-        with jax.enable_x64():
-            return np.asarray(self._compiled.result()(self._data, *arguments)[0])
+        try:
+            with jax.enable_x64():
+                return np.asarray(self._compiled.result()(self._data, self._fence, *arguments)[0])
+        except jax.errors.JaxRuntimeError as error:
+            if "float32" not in str(error):
+                raise
+            raise InputError(
+                "A callback in the model ran in float32, as JAX runs it on a thread of its own. "
+                "Call jax.config.update('jax_enable_x64', True) first, and return float64."
+            ) from error
 
     def evaluate(self, positions: Floats) -> tuple[Floats, Floats]:
         """The log density and gradient at each position; `-inf` where either is not finite."""

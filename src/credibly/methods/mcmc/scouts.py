@@ -5,13 +5,14 @@ tuned as a chain of its own, which gives the volume of its mode, and so the mass
 """
 
 from collections.abc import Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from credibly.methods.mcmc.crew import Crew, Stage
 from credibly.methods.mcmc.metric import Floats, Metric
-from credibly.methods.mcmc.program import Segment, Tuning
+from credibly.methods.mcmc.program import Program, Segment, Tuning
 from credibly.methods.mcmc.warmup import Chains, adapt_metric
 
 _RADII = (2.0, 2.0, 5.0, 10.0)  # around the model's centre, in free coordinates
@@ -19,6 +20,8 @@ _SPREADS = (5.0, 10.0, 20.0, 50.0)  # around the draws, in their standard deviat
 _STEPS, _EFFORT, _GAIN, _ACCEPT = 15, 7, 2.5, 0.6
 _ROUNDS = 2
 _MOST_FOLLOWED = 3
+_FENCE_RADIUS, _FENCE_SPREADS = 3.0, 10.0
+_PROBED, _PROBE_DISTANCE = 32, 100.0
 _WORK_OF_ALL, _MOST_WAVES = 20_000, 6  # a cheap gradient affords more waves of 16 scouts
 
 
@@ -27,33 +30,40 @@ class Found(NamedTuple):
     positions: Floats
 
 
-class _Region:
-    """The part of the space that some draws cover."""
+class Findings(NamedTuple):
+    """`unbounded` names the parameters along which the density stops falling."""
 
-    def __init__(self, positions: Floats, metric: Metric) -> None:
+    modes: list[Found]
+    unbounded: list[str]
+
+
+class _Region:
+    """The part of the space that some draws cover, up to the density that they reach."""
+
+    def __init__(self, positions: Floats, log_densities: Floats, metric: Metric) -> None:
         self._metric, self.centre = metric, np.median(positions, axis=0)
         self._low, self._high = positions.min(axis=0), positions.max(axis=0)
         self._radius = self._distance(positions).max()
+        self._ceiling = log_densities.max() + 2 * log_densities.std()
 
     def _distance(self, positions: Floats) -> Floats:
         return np.linalg.norm(self._metric.whiten(positions - self.centre), axis=-1)
 
-    def reached_by(self, positions: Floats) -> np.ndarray:
-        """For draws `(chain, draw, size)`, whether each chain came here."""
-        margin = (self._high - self._low) / 4
+    def holds(self, draws: Segment) -> np.ndarray:
+        positions, margin = draws.positions, (self._high - self._low) / 4
         inside = ((positions >= self._low - margin) & (positions <= self._high + margin)).all(-1)
-        return (inside & (self._distance(positions) <= self._radius)).any(axis=-1)
+        inside &= draws.statistic("lp") <= self._ceiling  # or a spike amid the draws would pass
+        return inside & (self._distance(positions) <= self._radius)
 
 
-def _starts(crew: Crew, home: _Region, visited: Floats) -> Floats:
+def _starts(crew: Crew, home: Floats, spread: Floats) -> Floats:
     rng, centre = crew.rng(Stage.SEARCH), crew.program.target.model.centre()
-    spread = visited.std(axis=0)
     waves = int(np.clip(_WORK_OF_ALL / crew.program.work, 1, _MOST_WAVES))
-    starts = [2 * centre - home.centre]  # where a symmetry of signs would put a second mode
+    starts = [home, centre, 2 * centre - home]  # for a spike, and for a symmetry of signs
     for wide, near in rng.uniform(-1, 1, (waves, 2, len(_RADII), len(centre))):
         for sign in (1, -1):  # mirrored, so that each coordinate is tried on both sides
             starts += list(centre + sign * wide * np.array(_RADII)[:, None])
-            starts += list(home.centre + sign * near * np.array(_SPREADS)[:, None] * spread)
+            starts += list(home + sign * near * np.array(_SPREADS)[:, None] * spread)
     return np.array(starts)
 
 
@@ -63,36 +73,62 @@ def _follow(
     """The scout as a tuned chain, unless it comes to a known region."""
     scout = Chains(start[None], chains.metric, chains.step_sizes[:1], start[None][:0])
     for tuned, segment in adapt_metric(crew, (Stage.SEARCH, 1, number), scout):  # noqa: B007
-        if any(region.reached_by(segment.positions).any() for region in known):
+        if any(region.holds(segment).any() for region in known):
             return None
     return tuned, segment
 
 
-def search(crew: Crew, chains: Chains, visited: Floats, log_densities: Floats) -> list[Found]:
-    """The other modes, given some of the chains' positions and their log densities."""
-    home, size = _Region(visited, chains.metric), visited.shape[1]
-    positions = np.concatenate([chains.stranded, _starts(crew, home, visited)])
-    step_sizes = np.full(len(positions), chains.step_sizes[0])
+def _other_modes(
+    crew: Crew, chains: Chains, home: _Region, positions: Floats, log_densities: Floats
+) -> list[Found]:
+    step_sizes, size = np.full(len(positions), chains.step_sizes[0]), positions.shape[1]
     tuning = Tuning(min(_EFFORT, crew.program.kernel.max_effort), _GAIN, _ACCEPT)
     for turn in range(_ROUNDS):
         name = (Stage.SEARCH, 0, turn)
         segment = crew.run(name, positions, chains.metric, step_sizes, tuning, _STEPS)
-        away = segment.part(np.s_[:, -1]).part(~home.reached_by(segment.positions))
+        away = segment.part(np.s_[:, -1]).part(~home.holds(segment).any(axis=1))
         positions, step_sizes = away.positions, away.statistic("step_size")
 
-    # A mode that is wider in every direction may hold real mass at a lower density.
-    floor = log_densities.mean() - (15 + 4 * log_densities.std() + min(2 * size, 50))
+    # A wider mode may hold real mass at a lower density. Longer steps give its width away.
+    volumes = np.maximum(size * np.log(2 * step_sizes / chains.step_sizes[0]), min(2 * size, 50))
     levels, known, found = away.statistic("lp"), [home], []
+    may_matter = levels + volumes > log_densities.mean() - 15 - 4 * log_densities.std()
+    candidates = [n for n in np.argsort(-levels) if may_matter[n]]
     log_mass = log_densities.mean() + chains.metric.log_volume
-    candidates = [positions[n] for n in np.argsort(-levels) if levels[n] > floor]
     for number in range(_MOST_FOLLOWED):
         if not candidates:
             break
-        followed = _follow(crew, number, candidates.pop(0), chains, known)
-        if followed:
+        if followed := _follow(crew, number, positions[candidates.pop(0)], chains, known):
             scout, draws = followed[0], followed[1].part(0)
             other_mass = draws.statistic("lp").mean() + scout.metric.log_volume
             found.append(Found(float(other_mass - log_mass), draws.positions))
-            known.append(_Region(draws.positions, scout.metric))
-            candidates = [c for c in candidates if not known[-1].reached_by(c[None])]
+            known.append(_Region(draws.positions, draws.statistic("lp"), scout.metric))
+            candidates = [n for n in candidates if not known[-1].holds(away.part(n))]
     return found
+
+
+def _unbounded(program: Program, home: Floats, spread: Floats) -> list[str]:
+    """Probes far out along the coordinates of the smallest parameters, such as scales."""
+    sizes = {name: prod(shape) for name, shape in program.target.model.layout.shapes.items()}
+    owners = np.repeat(list(sizes), list(sizes.values()))
+    probed = np.argsort([sizes[owner] for owner in owners], kind="stable")[:_PROBED]
+    rays = np.zeros((len(probed), len(home)))
+    rays[np.arange(len(probed)), probed] = _PROBE_DISTANCE * np.maximum(spread[probed], 1)
+    rays = np.concatenate([rays, -rays])
+    for multiple in (1, 2):
+        if len(rays):
+            log_densities, gradients = program.evaluate(home + multiple * rays)
+            rays = rays[np.isfinite(log_densities) & ((gradients * rays).sum(axis=1) > -1e-12)]
+    return list(dict.fromkeys(owners[np.abs(rays).argmax(axis=1)].tolist()))
+
+
+def search(crew: Crew, chains: Chains, visited: Floats, log_densities: Floats) -> Findings:
+    """What lies beyond the chains, given some of their positions and all their log densities."""
+    home, spread = _Region(visited, log_densities, chains.metric), visited.std(axis=0)
+    centre = crew.program.target.model.centre()
+    low = np.minimum(centre - _FENCE_RADIUS, home.centre - _FENCE_SPREADS * spread)
+    high = np.maximum(centre + _FENCE_RADIUS, home.centre + _FENCE_SPREADS * spread)
+    crew = crew.running(crew.program.fenced(low, high, home.centre))
+    starts = np.concatenate([chains.stranded, _starts(crew, home.centre, spread)])
+    modes = _other_modes(crew, chains, home, starts, log_densities)
+    return Findings(modes, _unbounded(crew.program, home.centre, spread))
