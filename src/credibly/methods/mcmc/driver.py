@@ -21,7 +21,7 @@ from credibly.methods.mcmc.options import Sampler, plain
 from credibly.methods.mcmc.program import STATISTICS, Program, Tuning
 from credibly.methods.mcmc.starts import find_starts
 from credibly.methods.mcmc.stride import tune_stride
-from credibly.methods.mcmc.warmup import WINDOWS, Chains, adapt_metric
+from credibly.methods.mcmc.warmup import Chains, warm_up
 from credibly.methods.method import Run
 from credibly.methods.target import Target
 from credibly.results.result import Mode, Result
@@ -115,13 +115,9 @@ class _Driver:
             return self._result(self._history, interrupted=True)
 
     def _warm_up(self, target_accept: float | None) -> Chains:
-        crew, name, done = self._crew, (Stage.WARM_UP,), 0
+        crew, name = self._crew, (Stage.WARM_UP,)
         starts = find_starts(crew.program, self._sampler.chains, crew.rng(Stage.START))
-        total = sum(count for count, _ in WINDOWS)
-        self._run.progress("Warming up", done, total)
-        for chains, segment in adapt_metric(crew, name, Chains.at(*starts)):  # noqa: B007
-            done += segment.positions.shape[1]
-            self._run.progress("Warming up", done, total)
+        chains = warm_up(crew, name, Chains.at(*starts), self._run.progress)
         return tune_stride(crew, name, chains, target_accept)
 
     def _draw_until_enough(self) -> Result:

@@ -9,6 +9,7 @@ from credibly.methods.mcmc.crew import Crew
 from credibly.methods.mcmc.metric import Floats, Metric
 from credibly.methods.mcmc.metric_fit import fit_metric
 from credibly.methods.mcmc.program import Segment, Tuning
+from credibly.methods.progress import Progress
 
 # Draws in each window, and the most gradients for each draw. Early on, a better metric is worth
 # more than a long trajectory.
@@ -25,6 +26,7 @@ WINDOWS = (
 )
 ACCEPT, GAIN = 0.8, 2.5  # each chain steers its own step size while the metric changes
 _FIRST_TO_MOVE = 3  # the window from which a chain far below the others counts as stranded
+_MOST_MISFIT = 0.15
 
 
 @dataclass(frozen=True)
@@ -96,3 +98,29 @@ def adapt_metric(
         metric = fit_metric(*settled[:2], chains.metric, program.target.work)
         chains = replace(chains, metric=metric, step_sizes=np.maximum(chains.step_sizes, 0.08))
         yield chains, segment
+
+
+def _is_normal_under(metric: Metric, segment: Segment) -> bool:
+    """Whether draws that the metric has not seen look standard normal in all its coordinates.
+
+    Their gradients are then minus their offsets from the mean, and of order 1.
+    """
+    offsets = metric.whiten(segment.positions - segment.positions.mean(axis=(0, 1)))
+    gradients = metric.whiten_gradient(segment.gradients)
+    drift = gradients.mean(axis=(0, 1))
+    misfit = ((gradients - drift + offsets) ** 2).mean(axis=(0, 1))
+    is_typical = 0.5 < np.mean(offsets**2) < 2 and np.abs(drift).max() < 1
+    return bool(is_typical and misfit.max() < _MOST_MISFIT)
+
+
+def warm_up(crew: Crew, name: tuple[int, ...], chains: Chains, progress: Progress) -> Chains:
+    """Ends early on a posterior that is nearly normal, as more windows could teach nothing."""
+    done, total = 0, sum(count for count, _ in WINDOWS)
+    progress("Warming up", done, total)
+    for window, (adapted, segment) in enumerate(adapt_metric(crew, name, chains)):
+        done += segment.positions.shape[1]
+        progress("Warming up", done, total)
+        if window > _FIRST_TO_MOVE and _is_normal_under(chains.metric, segment):
+            return adapted
+        chains = adapted
+    return chains
