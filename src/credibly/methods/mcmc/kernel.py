@@ -4,7 +4,7 @@ A kernel works in whitened coordinates, where the target is close to a standard 
 is the change of coordinates that makes it so, and the kernel knows nothing of it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -87,6 +87,12 @@ class Kernel(Protocol):
 
 def choose(condition: jax.Array, chosen: Any, otherwise: Any) -> Any:
     return jax.tree.map(lambda a, b: lax.select(condition, a, b), chosen, otherwise)
+
+
+def dot_products(lefts: Sequence[jax.Array], rights: Sequence[jax.Array]) -> list[jax.Array]:
+    """As one reduction of many operands, which is one pass over memory."""
+    products = list(map(lax.mul, lefts, rights))
+    return lax.reduce(products, [0.0] * len(lefts), lambda a, b: list(map(lax.add, a, b)), (0,))
 
 
 def read_row(array: jax.Array, row: Any) -> jax.Array:

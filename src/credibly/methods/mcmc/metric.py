@@ -8,14 +8,14 @@ import numpy as np
 from jax import lax
 from numpy.typing import NDArray
 
-from credibly.methods.mcmc.kernel import read_row
+from credibly.methods.mcmc.kernel import dot_products, read_row
 
 Floats = NDArray[np.float64]
 
 DENSE_SIZE = 48
 """Up to this many coordinates, a program holds the map as one matrix."""
 MAX_RANK = 64
-_BLOCK = 8
+_BLOCK = 4
 
 
 class Metric(NamedTuple):
@@ -86,8 +86,10 @@ class LowRank(NamedTuple):
 
     def _stretched(self, vector: jax.Array) -> jax.Array:
         def add_block(block: jax.Array, total: jax.Array) -> jax.Array:
-            basis = read_row(self.basis, block)
-            return total + (read_row(self.excess, block) * (basis @ vector)) @ basis
+            basis, excess = list(read_row(self.basis, block)), read_row(self.excess, block)
+            for n, along in enumerate(dot_products(basis, [vector] * _BLOCK)):
+                total += excess[n] * along * basis[n]
+            return total
 
         return lax.fori_loop(jnp.int64(0), self.blocks, add_block, vector)
 

@@ -25,6 +25,7 @@ from credibly.methods.mcmc.kernel import (
     Transition,
     Uniforms,
     choose,
+    dot_products,
     read_row,
     write_row,
 )
@@ -77,10 +78,7 @@ def _is_turning(earlier: _Span, later: _Span) -> jax.Array:
     from_seam = earlier.last + later.total
     spans = [whole, whole, to_seam, to_seam, from_seam, from_seam]
     ends = [earlier.first, later.last, earlier.first, later.first, earlier.last, later.last]
-    # One reduction of six operands is one pass over memory.
-    products = list(map(lax.mul, spans, ends))
-    sums = lax.reduce(products, [0.0] * 6, lambda a, b: list(map(lax.add, a, b)), (0,))
-    return reduce(lax.min, sums) <= 0
+    return reduce(lax.min, dot_products(spans, ends)) <= 0
 
 
 def _join_subtrees(

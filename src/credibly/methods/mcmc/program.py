@@ -41,6 +41,7 @@ _WORK_PER_COORDINATE = 100  # of the kernel itself, for each gradient
 
 # Bounds on the work of one gradient, in additions; see `docs/sampler.md`.
 _MOST_WORK_UNOPTIMISED = 2_500
+_WORK_TO_OPTIMISE_FULLY, _SIZE_TO_OPTIMISE_FULLY = 250_000, 250
 _MOST_WORK_IN_ONE_KERNEL = 2_000_000
 
 
@@ -135,10 +136,11 @@ class Program:
 
         self.work = work = target.work + _WORK_PER_COORDINATE * target.size
         whole = work < _MOST_WORK_IN_ONE_KERNEL and xla.fits_one_kernel(target.gradient)
+        is_long = work >= _WORK_TO_OPTIMISE_FULLY or target.size >= _SIZE_TO_OPTIMISE_FULLY
         self._compiled = xla.compiled(
             (kernel, target.gradient.structure),
             lambda: self._lower(whole),
-            level=0 if work < _MOST_WORK_UNOPTIMISED else 1,
+            level=2 if is_long else int(work >= _MOST_WORK_UNOPTIMISED),
         )
 
     def fenced(self, low: Floats, high: Floats, safe: Floats) -> "Program":
