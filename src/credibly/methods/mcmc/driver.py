@@ -21,7 +21,7 @@ from credibly.methods.mcmc.options import Sampler, plain
 from credibly.methods.mcmc.program import STATISTICS, Program, Tuning
 from credibly.methods.mcmc.starts import find_starts
 from credibly.methods.mcmc.stride import tune_stride
-from credibly.methods.mcmc.warmup import WINDOWS, Chains, adapt_metric
+from credibly.methods.mcmc.warmup import Chains, warm_up
 from credibly.methods.method import Run
 from credibly.methods.target import Target
 from credibly.results.result import Mode, Result
@@ -86,6 +86,7 @@ class _Driver:
         self._constrain = self._target.constrainer(self._chunk)
         self._checkpoint = self._open_checkpoint() if run.checkpoint else None
         self._modes: tuple[Mode, ...] | None = None
+        self._unbounded: list[str] = []
 
     def _open_checkpoint(self) -> Checkpoint:
         assert self._run.checkpoint
@@ -114,13 +115,9 @@ class _Driver:
             return self._result(self._history, interrupted=True)
 
     def _warm_up(self, target_accept: float | None) -> Chains:
-        crew, name, done = self._crew, (Stage.WARM_UP,), 0
+        crew, name = self._crew, (Stage.WARM_UP,)
         starts = find_starts(crew.program, self._sampler.chains, crew.rng(Stage.START))
-        total = sum(count for count, _ in WINDOWS)
-        self._run.progress("Warming up", done, total)
-        for chains, segment in adapt_metric(crew, name, Chains.at(*starts)):  # noqa: B007
-            done += segment.positions.shape[1]
-            self._run.progress("Warming up", done, total)
+        chains = warm_up(crew, name, Chains.at(*starts), self._run.progress)
         return tune_stride(crew, name, chains, target_accept)
 
     def _draw_until_enough(self) -> Result:
@@ -146,7 +143,7 @@ class _Driver:
         rest = count - self._history.count
         history = (self._extended(rest, count) if rest > 0 else self._history).resized(count)
         if self._run.check and self._modes is None:
-            self._modes = self._search(history)
+            self._search(history)
         return self._result(history)
 
     def _extended(self, count: int, goal: int) -> History:
@@ -163,13 +160,13 @@ class _Driver:
         if self._checkpoint:
             self._checkpoint.write(self._history, only_if_due=only_if_due)
 
-    def _search(self, history: History) -> tuple[Mode, ...]:
+    def _search(self, history: History) -> None:
         self._run.progress("Looking for other modes", history.count, history.count)
         log_densities = history.statistics[..., STATISTICS.index("lp")]
-        found = scouts.search(
+        found, self._unbounded = scouts.search(
             self._crew, history.chains, history.visited_by(history.count), log_densities
         )
-        return tuple(Mode(f.log_odds, self._constrain(f.positions[None])) for f in found)
+        self._modes = tuple(Mode(f.log_odds, self._constrain(f.positions[None])) for f in found)
 
     def _result(self, history: History, *, interrupted: bool = False) -> Result:
         history = history.resized(history.count)
@@ -179,6 +176,7 @@ class _Driver:
             "min_steps": history.chains.least_effort,
             "max_steps": self._crew.program.kernel.max_effort,
             "moved_chains": len(history.chains.stranded),
+            "unbounded": self._unbounded,
             "interrupted": interrupted,
         }
         result = Result(self._sampler.name, history.variables, self._target.model.axes)
