@@ -6,7 +6,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 PEERS_READY := .venv-peers/.ready
 
-.PHONY: demo test lint bench setup
+.PHONY: demo test lint bench bench-regression setup
 
 demo: $(READY)
 	@mkdir -p build
@@ -25,6 +25,11 @@ lint: $(READY)
 bench: $(READY) $(PEERS_READY)
 	$(BIN)/python -m benchmarks.resources
 	$(BIN)/python -m benchmarks.run --peers .venv-peers/bin/python
+
+bench-regression: $(READY) $(PEERS_READY)
+	$(BIN)/python -m benchmarks.many_rows
+	$(BIN)/python -m benchmarks.criticism
+	$(BIN)/python -m benchmarks.regression --peers .venv-peers/bin/python
 
 setup: $(READY)
 

@@ -17,11 +17,15 @@ def timed_fit(model, **data):
     return posterior, time.perf_counter() - began
 
 
+def peak_gigabytes():
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+
+
 def memory():
     y = np.random.default_rng(0).normal(0, 2**0.5, 10_000)
     posterior, seconds = timed_fit(simulated.many_means, y=y)
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    peak = peak_gigabytes()
     draws = posterior.draws["mu"]
     error = np.abs(
         [(draws.mean((0, 1)) - y / 2) * 2**0.5, np.log(draws.std((0, 1)) * 2**0.5)]

@@ -52,10 +52,11 @@ def cell(record):
     return f"{record['seconds']:.1f} s, {record['ess']:.0f}{error}"
 
 
-def report(results, peers):
-    def row(*cells):
-        print("| " + " | ".join(cells) + " |")
+def row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
 
+
+def report(results, peers):
     def ratios(records, kind):
         ours, theirs = rate(records["credibly"], kind), [rate(records[p], kind) for p in peers]
         return ours / theirs[0], ours / max(theirs)

@@ -4,7 +4,9 @@ import jax
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
+from credibly.compiler import xla
 from credibly.methods.target import Target
 from credibly.trust.diagnostics import ess, halves
 
@@ -13,6 +15,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+threadpool_limits(1)  # the tests already run on every core
 
 
 @pytest.fixture
@@ -27,13 +30,26 @@ def x64():
         yield
 
 
+@pytest.fixture(scope="session")
+def compile_quickly():
+    """From a function and its arguments to an unoptimised program, in a fraction of the time."""
+
+    def build(function, *arguments):
+        with jax.enable_x64():
+            program = xla.compiled(object(), lambda: jax.jit(function).lower(*arguments), level=0)
+        return program.result()
+
+    return build
+
+
 @pytest.fixture
-def density_of():
+def density_of(compile_quickly):
     """From a model to the function that samplers see: position -> log density, gradient."""
 
     def build(model):
         graph = Target(model).gradient
-        program = jax.jit(lambda data, position: graph.bind(data)(position))
+        start = np.zeros(model.layout.size)
+        program = compile_quickly(lambda data, at: graph.bind(data)(at), graph.data, start)
 
         def density(position):
             with jax.enable_x64():

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from credibly.modeling.formula.model import from_formula
     from credibly.modeling.likelihood import from_likelihood
     from credibly.modeling.numpyro_model import from_numpyro
-    from credibly.modeling.pymc_model import from_pymc
+    from credibly.modeling.pymc.model import from_pymc
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,7 +44,7 @@ _HOMES = {
     "from_formula": "modeling.formula.model",
     "from_likelihood": "modeling.likelihood",
     "from_numpyro": "modeling.numpyro_model",
-    "from_pymc": "modeling.pymc_model",
+    "from_pymc": "modeling.pymc.model",
     "load": "fitting.posterior",
 }
 

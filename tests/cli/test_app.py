@@ -40,7 +40,8 @@ def data(tmp_path, monkeypatch, rng):
 def test_a_fit_prints_the_model_the_table_and_the_verdict():
     result = run(*FIT, "--strict")
     assert (result.exit_code, result.stderr) == (0, "")
-    places = [result.stdout.index(part) for part in ("Priors:", "\ncolour[red] ", "Verdict: good")]
+    parts = ("Priors:", "\ncolour[red] ", "Verdict: good", "Critique: nothing found")
+    places = [result.stdout.index(part) for part in parts]
     assert places == sorted(places)
 
 
@@ -55,6 +56,7 @@ def test_the_json_is_the_summary_of_the_saved_posterior():
             "reasons": list(saved.verdict.reasons),
             "error": saved.verdict.error,
         },
+        "critique": [],
         "parameters": saved.summary().to_dict("index"),
     }
     assert list(document["parameters"]) == NAMES
@@ -62,6 +64,13 @@ def test_the_json_is_the_summary_of_the_saved_posterior():
     assert list(slope) == ["mean", "sd", "q2.5", "q97.5", "ess_bulk", "ess_tail", "r_hat"]
     assert abs(slope["mean"] - 2) < 3 * slope["sd"] < 0.6
     assert saved.draws["x"].shape == (3, 600)
+
+
+def test_a_prior_that_fights_the_data_is_applied_and_criticised():
+    result = run(*FIT, "--prior", "x = Normal(0, 0.1)", "--prior", "sigma=HalfNormal(5)", "--json")
+    document = strict_json(result.stdout)
+    assert document["parameters"]["x"]["mean"] < 0.5
+    assert "The result for x is sensitive to the prior" in " ".join(document["critique"])
 
 
 def test_the_seed_decides_the_output():
@@ -100,6 +109,13 @@ def test_warnings_stay_out_of_the_json(data):
         ([*FIT, "--family", "gausian"], "Did you mean 'gaussian'"),
         ([*FIT, "--family", "bernoulli"], "needs two outcomes"),
         ([*FIT, "--method", "nutz"], "Did you mean 'nuts'"),
+        ([*FIT, "--link", "logit"], "Choose from 'identity' and 'log'"),
+        ([*FIT, "--prior", "Normal(0, 1)"], "Cannot read --prior"),
+        ([*FIT, "--prior", "x=Norml(0, 1)"], "Did you mean 'Normal'"),
+        ([*FIT, "--prior", "xx=Normal(0, 1)"], "Did you mean 'x'"),
+        ([*FIT, "--prior", "x=Normal(0, 1)", "--prior", "x=Cauchy(0, 1)"], "two priors"),
+        ([*FIT, "--report", "data.csv"], "would overwrite the data"),
+        ([*FIT, "--out", "a", "--report", "a"], "would overwrite the file of --out"),
         ([*FIT, "--chains", "0"], "--chains"),
         ([*FIT, "--draws", "many"], "--draws"),
         ([*FIT, "--seed", "-1"], "seed"),

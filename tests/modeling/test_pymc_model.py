@@ -260,6 +260,17 @@ def test_refusals_name_the_variable(add, message):
         cb.fit(cb.from_pymc(source))
 
 
+def test_the_critique_sees_misfit_and_a_prior_that_pulls(rng):
+    def critique_of(counts, scale):
+        with pm.Model() as source:
+            pm.Poisson("y", pt.exp(pm.Normal("level", 0, scale)), observed=counts)
+        return " ".join(cb.fit(cb.from_pymc(source)).critique())
+
+    assert critique_of(rng.poisson(5, 200), 5) == ""
+    assert "overdispersed" in critique_of(rng.negative_binomial(2, 0.3, 200), 5)
+    assert "level is sensitive to the prior" in critique_of(rng.poisson(5, 200), 0.1)
+
+
 def test_float32_is_refused():
     with pytensor.config.change_flags(floatX="float32"), pm.Model() as source:
         pm.Normal("mu")
@@ -272,9 +283,9 @@ def test_anything_else_is_refused():
         cb.from_pymc(loop)
 
 
-def test_a_missing_pymc_names_the_extra(monkeypatch):
+def test_a_missing_pymc_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "pymc", None)
-    with pytest.raises(ImportError, match=r"credibly\[pymc\]"):
+    with pytest.raises(ImportError, match=r"pip install 'pymc"):
         cb.from_pymc(None)
 
 

@@ -17,16 +17,14 @@ _FAMILIES = (
 _PRIOR = re.compile(r"\s*(.+?)\s*[=~]\s*([A-Za-z]\w*\s*\(.*\))\s*", re.DOTALL)
 
 
-def _priors(texts: list[str]) -> dict[str, Any]:
-    from credibly.modeling.formula.prior_text import read_prior
-
+def _priors(texts: list[str]) -> dict[str, str]:
     priors = {}
     for text in texts:
         if not (match := _PRIOR.fullmatch(text)):
             raise InputError(f'Cannot read --prior {text!r}. Write --prior "x=Normal(0, 1)".')
         if match[1] in priors:
             raise InputError(f"{match[1]!r} has two priors. Give it one.")
-        priors[match[1]] = read_prior(match[2])
+        priors[match[1]] = match[2]
     return priors
 
 

@@ -25,7 +25,9 @@ def check_destinations(flags: Mapping[str, Path | None], inputs: Iterable[Path])
 
 
 def _is_same(one: Path, other: Path) -> bool:
-    return one.samefile(other) if one.exists() and other.exists() else one.resolve() == other.resolve()
+    return (
+        one.samefile(other) if one.exists() and other.exists() else one.resolve() == other.resolve()
+    )
 
 
 def write(writer: Callable[[Path], object], out: Path | None) -> None:

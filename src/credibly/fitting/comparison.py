@@ -82,7 +82,7 @@ def compare(posteriors: Mapping[str, Posterior]) -> "pandas.DataFrame":
         if (broken := ~np.isfinite(loo.left_out)).any():
             row = data[name].name_row(int(broken.argmax()))
             raise InputError(f"The likelihood of {name!r} is not finite in {row}. Fit it again.")
-        if len(rows := np.flatnonzero(loo.unreliable)):
+        if len(rows := np.flatnonzero(loo.unreliable).tolist()):
             cautions.append(
                 f"The score of {name!r} is unreliable, and likely too high: Pareto k is high in "
                 f"{listed(map(data[name].name_row, rows), 3)}. Such rows sway the fit. Check "

@@ -31,7 +31,7 @@ def fit(
     Ctrl-C during sampling returns the draws so far, with a warning.
 
     Args:
-        model: What `from_formula`, `from_numpyro`, `from_likelihood` or `from_density` made.
+        model: What a constructor such as `from_formula` or `from_numpyro` made.
         method: A name, or a method object such as `NUTS(chains=8)`. `"auto"` means `"nuts"`.
         seed: The same seed gives the same draws on one machine, however many threads run.
         check: Whether to judge the result. Without it the verdict is `"unchecked"`.

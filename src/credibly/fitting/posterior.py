@@ -89,7 +89,9 @@ class Posterior:
 
     @cached_property
     def _with_recipe(self) -> Result:
-        return replace(self._result, recipe=self._result.recipe or getattr(self._fit, "recipe", None))
+        return replace(
+            self._result, recipe=self._result.recipe or getattr(self._fit, "recipe", None)
+        )
 
     @cached_property
     def _critique(self) -> list[str] | None:

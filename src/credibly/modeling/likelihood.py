@@ -106,7 +106,9 @@ class LikelihoodModel:
 
     def log_likelihood(self, draws: Draws, rows: NDArray[np.intp]) -> NDArray[np.float64]:
         data = upcast(_columns(self._data))
-        return over_draws(lambda params: self._log_likelihood(params, dict(data))[rows], dict(draws))
+        return over_draws(
+            lambda params: self._log_likelihood(params, dict(data))[rows], dict(draws)
+        )
 
     def log_priors(self, draws: Draws) -> dict[str, NDArray[np.float64]]:
         return over_draws(

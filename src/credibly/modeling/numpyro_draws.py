@@ -12,11 +12,14 @@ from numpy.typing import NDArray
 from numpyro import handlers
 from numpyro.distributions import Independent, Unit
 
+from credibly.compiler.simplify import trace
 from credibly.errors import InputError, unknown
 from credibly.modeling.mapping import over_draws
 from credibly.modeling.precision import upcast
 from credibly.modeling.protocols import Draws, Evaluation, Layout, Observations
+from credibly.modeling.raw_effects import without_raw_effects
 from credibly.modeling.sites import Site, scan_index
+from credibly.modeling.tracing import tracing
 
 Array = NDArray[np.float64]
 
@@ -150,7 +153,8 @@ class AtDraws:
         rows = self._rows[0][rows]
 
         def again(params: Draws, bits: jax.Array) -> tuple[jax.Array, jax.Array]:
-            sites, keys = self._sites(params), iter(jax.random.split(_key(bits), len(self._observed)))
+            sites = self._sites(params)
+            keys = iter(jax.random.split(_key(bits), len(self._observed)))
             means = self._over_rows(sites, lambda site: _numbers(site, _mean(site)))
             drawn = self._over_rows(sites, lambda s: _numbers(s, _by_row(s).sample(next(keys))))
             return means[rows], drawn[rows]
@@ -195,10 +199,15 @@ class AtDraws:
                     if mean:
                         found[name] = jnp.broadcast_to(_mean(site), _by_row(site).shape())
                     else:
-                        found[name] = _by_row(site).sample(key) if site["is_observed"] else site["value"]
+                        found[name] = (
+                            _by_row(site).sample(key) if site["is_observed"] else site["value"]
+                        )
             return found
 
-        found = over_draws(responses, self._latent(draws), _keys(draws, rng))
+        batches = self._latent(draws), _keys(draws, rng)
+        with tracing():  # refuses an index in the new data that is out of range
+            trace(lambda: responses(*jax.tree.map(lambda x: jnp.asarray(x[0]), batches)))
+        found = over_draws(responses, *batches)
         for name, values in found.items():
             if np.isnan(values).any():
                 cause = "its distribution has no mean, or " if mean else ""
@@ -206,7 +215,6 @@ class AtDraws:
         return found[self._observed[0]] if len(self._observed) == 1 == len(found) else found
 
     def log_priors(self, draws: Draws) -> dict[str, Array]:
-        """A standard normal vector is taken for the raw form of a hierarchical effect."""
         latent = self._latent(draws)
 
         def densities(params: Draws) -> dict[str, Any]:
@@ -214,10 +222,6 @@ class AtDraws:
             at = {name: (params[name], jnp.asarray(latent[name][0])) for name in params}
             return {n: [jnp.sum(sites[n]["fn"].log_prob(x)) for x in at[n]] for n in params}
 
-        found = {}
-        for name, (own, of_first) in over_draws(densities, latent).items():
-            values = latent[name].reshape(len(own), -1)
-            is_raw = values.shape[1] > 1 and np.ptp(own + (values**2).sum(axis=1) / 2) < 1e-6
-            if np.ptp(of_first) < 1e-9 and not is_raw:
-                found[name] = own
-        return found
+        found = over_draws(densities, latent).items()
+        fixed = {name: own for name, (own, of_first) in found if np.ptp(of_first) < 1e-9}
+        return without_raw_effects(fixed, latent)

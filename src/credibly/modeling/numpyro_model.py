@@ -88,7 +88,9 @@ class NumPyroModel(AtDraws):
             elif site["type"] == "sample":
                 check_observation(site)
         self.layout = Layout(shapes)
-        self._observed = [n for n, site in sites.items() if n not in shapes and is_observation(site)]
+        self._observed = [
+            n for n, site in sites.items() if n not in shapes and is_observation(site)
+        ]
         observed = [sites[name]["value"] for name in self._observed]
         self._observed_arguments = [a for a in self._named.values() if is_among(a, observed)]
         reported = [

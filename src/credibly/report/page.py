@@ -9,6 +9,7 @@ import jinja2
 
 from credibly.report import reproduce
 from credibly.results.result import Result
+from credibly.trust.critique import can_replicate
 from credibly.verdict import Verdict
 
 _MEANINGS = {
@@ -32,7 +33,11 @@ def _templates() -> jinja2.Environment:
 
 def _render(template: str, verdict: Verdict, table: Any, **more: Any) -> str:
     meaning = _MEANINGS[verdict.level]
-    return _templates().get_template(template).render(verdict=verdict, meaning=meaning, table=table, **more)
+    return (
+        _templates()
+        .get_template(template)
+        .render(verdict=verdict, meaning=meaning, table=table, **more)
+    )
 
 
 def fragment(verdict: Verdict, table: Any) -> str:
@@ -57,6 +62,7 @@ def page(
         table,
         specification=model.specification if formula else None,
         critique=critique,
+        has_replicates=can_replicate(model),
         plots=plots,
         python=reproduce.in_python(result, formula),
         shell=reproduce.in_a_shell(result, formula),

@@ -69,7 +69,9 @@ def as_svg(panel: Panel, height: float) -> bytes:
     with _styled():
         figure, file = Figure((_WIDTH, height), layout="constrained"), BytesIO()
         _paint(panel, figure.subplots())
-        figure.savefig(file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+        figure.savefig(
+            file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        )
     return file.getvalue()
 
 

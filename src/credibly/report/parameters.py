@@ -57,11 +57,15 @@ def _quantiles(scalars: Scalars, entries: Any) -> Any:
 
 
 def intervals(result: Result) -> list[Section]:
-    scalars, single, many = Scalars(result), [], []
+    scalars = Scalars(result)
+    single: list[Panel] = []
+    many: list[Panel] = []
     for name, span in _entries(result).items():
         if len(span) <= _FEW_ENTRIES:
             for n in span[: _MOST_INTERVALS - len(single)]:
-                single.append(Panel(scalars.name(n), partial(_interval, _quantiles(scalars, [n]), None)))
+                single.append(
+                    Panel(scalars.name(n), partial(_interval, _quantiles(scalars, [n]), None))
+                )
         elif len(many) < _MOST_VECTORS:
             entries = np.array(span[:: -(-len(span) // _MOST_DRAWN)])
             quantiles = _quantiles(scalars, entries)
@@ -73,7 +77,9 @@ def intervals(result: Result) -> list[Section]:
     caption = "The dot is the median. The thick line holds 50% of the posterior, and the thin 95%."
     return [
         Section("intervals", "Intervals", caption, single, 0.85),
-        Section("intervals", "Group effects and other vectors", "Sorted by their medians.", many, 3.4),
+        Section(
+            "intervals", "Group effects and other vectors", "Sorted by their medians.", many, 3.4
+        ),
     ]
 
 
@@ -86,7 +92,12 @@ def _ranks(values: Any, axes: Axes) -> None:
     shown = range(min(chains, len(COLOURS)))
     for chain in shown:
         heights = np.bincount(bins[chain], minlength=_BINS) / (draws / _BINS)
-        axes.stairs(2 * chain + np.minimum(heights, 1.95), baseline=2 * chain, fill=True, color=COLOURS[chain])
+        axes.stairs(
+            2 * chain + np.minimum(heights, 1.95),
+            baseline=2 * chain,
+            fill=True,
+            color=COLOURS[chain],
+        )
         axes.axhline(2 * chain + 1, color="black", lw=0.5, ls="--")
     axes.set_yticks([2 * chain + 0.5 for chain in shown], [f"chain {chain}" for chain in shown])
     axes.set(xticks=[], xlabel="rank among all draws", xlim=(0, _BINS))

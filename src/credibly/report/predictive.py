@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from credibly.modeling.protocols import Observations, Replicating
+from credibly.modeling.protocols import Observations
 from credibly.report.panel import BLUE, GREY, INK, Panel, Section, short
 from credibly.results.result import Result
+from credibly.trust.critique import can_replicate
 
 _REPLICATES, _MOST_ROWS = 200, 10_000
 _BINS, _BANDS = 24, 10
@@ -46,23 +47,27 @@ def _residuals(y: Any, means: Any, replicates: Any, axes: Axes) -> None:
         np.array([(values - means)[:, band].mean(axis=1) for band in bands])
         for values in (y, replicates)
     )
-    axes.vlines(at, *np.quantile(replicated, _RANGE, axis=1), BLUE, lw=6, alpha=0.3)
+    low, high = np.quantile(replicated, _RANGE, axis=1)
+    axes.vlines(at, low, high, BLUE, lw=6, alpha=0.3)
     axes.plot(at, observed.mean(axis=1), "o", ms=3.5, color=INK)
     axes.axhline(0, color=GREY, lw=0.8, ls="--")
     axes.set(xlabel="expected value", ylabel="mean residual")
 
 
 def predictive(model: Any, result: Result) -> list[Section]:
-    if not isinstance(model, Replicating) or not model.has_rows:
+    if not can_replicate(model):
         return []
     data, rng = model.observations(), np.random.default_rng(0)
     rows = np.sort(rng.permutation(len(data.values))[:_MOST_ROWS])
-    (means, replicates), y = model.replicate(result.pooled(_REPLICATES), rows, rng), data.values[rows]
+    y = data.values[rows]
+    means, replicates = model.replicate(result.pooled(_REPLICATES), rows, rng)
     if not np.isfinite(replicates).all():
         return []
     panels = [Panel(f"Distribution of {data.name}", partial(_distribution, data, y, replicates))]
     if np.isfinite(means).all() and data.family != "categorical":
-        panels.append(Panel("Residuals, in bands of rows", partial(_residuals, y, means, replicates)))
+        panels.append(
+            Panel("Residuals, in bands of rows", partial(_residuals, y, means, replicates))
+        )
     caption = (
         "Dots are the data. Shading holds 95% of data sets that the fitted model simulates, so a "
         "good model leaves few dots outside it."

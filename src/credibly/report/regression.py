@@ -48,12 +48,12 @@ def predictor_effects(model: FormulaFit, result: Result) -> list[Section]:
     family = model.specification.family
     found = islice(effects(model.specification, result.pooled(_DRAWS)), _MOST_PANELS)
     panels = [Panel(effect.column, partial(_effect, effect, family)) for effect in found]
+    where = ", in an average group" if model.specification.rows.groupings else ""
     caption = (
         "The expected response with its 95% interval, as one predictor varies. The others are at "
-        "their median or their commonest level"
-        + ", in an average group" * bool(model.specification.rows.groupings)
+        f"their median or their commonest level{where}."
     )
-    return [Section("effects", "Each predictor's effect", f"{caption}.", panels)]
+    return [Section("effects", "Each predictor's effect", caption, panels)]
 
 
 def _prior_and_posterior(values: Any, density: Any, axes: Axes) -> None:

@@ -25,9 +25,13 @@ def in_python(result: Result, formula: Mapping[str, Any] | None) -> str:
     if formula:
         data = repr(formula["file"]) if formula["file"] and not formula["reading"] else "data"
         arguments = [repr(formula["formula"]), data, repr(formula["family"])]
-        arguments += [f"link={formula['link']!r}", *["priors=priors"] * bool(formula["priors"])]
+        arguments.append(f"link={formula['link']!r}")
+        if priors := formula["priors"]:
+            arguments.append(f"priors={priors if all(priors.values()) else 'priors'}")
         making = f"cb.from_formula({', '.join(arguments)})"
-    return f"import credibly as cb\nmodel = {making}\npost = cb.fit(model, {result.method!r}{options})"
+    return (
+        f"import credibly as cb\nmodel = {making}\npost = cb.fit(model, {result.method!r}{options})"
+    )
 
 
 def in_a_shell(result: Result, formula: Mapping[str, Any] | None) -> str | None:

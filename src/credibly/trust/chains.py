@@ -207,16 +207,17 @@ class Examination:
         if self.result.missed_modes is None:
             reason = "The run was interrupted before its search for other modes. Let it finish."
             yield _Finding("doubtful", reason, lasting=True)
-        elif (
-            missed := omission(self.result, self._precision)
-        ) and missed.error > _NEGLIGIBLE_ERROR:
+            return
+        missed = omission(self.result, self._precision)
+        if missed and missed.error > _NEGLIGIBLE_ERROR:
             self._error = max(self._error or 0.0, missed.error)
             yield _Finding(
                 "bad" if missed.error > TOLERANCE else "doubtful",
-                f"The chains never visit a region that holds roughly {100 * missed.share:.2g}% of the "
-                f"mass, where {self._scalars.name(missed.entry)} is near {missed.missed_at:.3g} "
-                f"and not {missed.drawn_at:.3g}. If labels or signs can swap, constrain them; "
-                "otherwise fit each mode apart, with priors that separate them.",
+                f"The chains never visit a region that holds roughly {100 * missed.share:.2g}% of "
+                f"the mass, where {self._scalars.name(missed.entry)} is near "
+                f"{missed.missed_at:.3g} and not {missed.drawn_at:.3g}. If labels or signs can "
+                "swap, constrain them; otherwise fit "
+                "each mode apart, with priors that separate them.",
                 lasting=True,
             )
 

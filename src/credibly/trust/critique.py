@@ -18,16 +18,21 @@ def can_criticise(model: Any, result: Result) -> bool:
     return isinstance(model, Replicating | WithPriors) and result.count >= FEWEST_DRAWS
 
 
+def can_replicate(model: Any) -> bool:
+    return isinstance(model, Replicating) and model.has_rows
+
+
 def critique(model: Any, result: Result) -> list[str]:
     if not can_criticise(model, result):
         raise InputError(
             f"A critique needs {FEWEST_DRAWS} draws or more, of a model from from_formula, "
-            "from_numpyro or from_likelihood."
+            "from_numpyro, from_pymc or from_likelihood."
         )
     findings = []
     with np.errstate(all="ignore"):
-        if isinstance(model, Replicating) and model.has_rows:
-            findings += Misfit(model, result.pooled(_REPLICATES), np.random.default_rng(0)).findings()
+        if can_replicate(model):
+            rng = np.random.default_rng(0)
+            findings += Misfit(model, result.pooled(_REPLICATES), rng).findings()
         if isinstance(model, WithPriors):
             findings += sensitivities(model, result.pooled(_FOR_PRIORS))
     return findings

@@ -47,7 +47,9 @@ class Misfit:
         if not np.isfinite(mean).all():
             mean = np.broadcast_to(np.median(replicates, axis=0), mean.shape)
         self._is_whole = bool((replicates == np.round(replicates)).all())
-        self._is_binary = self._is_whole and replicates.min() >= 0 and max(y.max(), replicates.max()) <= 1
+        self._is_binary = (
+            self._is_whole and replicates.min() >= 0 and max(y.max(), replicates.max()) <= 1
+        )
         squares = (replicates - mean) ** 2
         # Without the draw's own replicate, so that it and the data are scaled alike.
         variance = (squares.sum(axis=0) - squares) / (len(squares) - 1)
@@ -58,12 +60,9 @@ class Misfit:
         self._log_likelihood = lambda: model.log_likelihood(draws, self._rows[:MOST_ROWS])
 
     def findings(self) -> list[str]:
-        family = self._data.family
-        if family == "categorical":
-            return []
         if self._is_binary:
             return list(self._curvature())
-        if family == "ordinal":
+        if self._data.labels is not None:
             return [*self._curvature(), *self._calibration()]
         dispersion = list(self._dispersion())
         shape = [*dispersion, *self._zeros(), *self._skew()]
@@ -154,7 +153,10 @@ class Misfit:
         weights /= weights.sum(axis=0)
         if not np.mean((weights**2).sum(axis=0) * len(weights) < 4) > 0.9:
             return  # many rows sway the fit so much that the weights cannot leave them out
-        below, tied = ((weights * side).sum(axis=0) for side in (self._replicates < self._y, self._replicates == self._y))
+        below, tied = (
+            (weights * side).sum(axis=0)
+            for side in (self._replicates < self._y, self._replicates == self._y)
+        )
         ranks = np.sort(below + self._rng.random(len(below)) * tied)
         distance = np.abs(ranks - (np.arange(len(ranks)) + 0.5) / len(ranks)).max()
         if distance > max(kolmogi(_LEVEL) / np.sqrt(len(ranks)), 0.04):

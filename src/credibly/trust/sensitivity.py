@@ -36,7 +36,7 @@ def sensitivities(model: WithPriors, draws: Draws) -> list[str]:
     if pulled:
         findings.append(
             f"The result for {listed(pulled, _NAMED)} is sensitive to the prior, which pulls "
-            f"against the data: at twice its weight, the mean would move {max(pulled.values()):.1f} "
-            "sd. Check the prior and the units, or widen it."
+            "against the data: at twice its weight, the mean would move "
+            f"{max(pulled.values()):.1f} sd. Check the prior and the units, or widen it."
         )
     return findings

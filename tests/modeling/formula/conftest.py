@@ -50,7 +50,7 @@ def design_of():
 
 
 @pytest.fixture(scope="session")
-def values_of():
+def values_of(compile_quickly):
     """From a model and a position to its parameters, and the log Jacobian of that map."""
 
     def look(model, position):
@@ -58,8 +58,27 @@ def values_of():
             found = model.evaluate(at).values
             return found, found
 
+        program = compile_quickly(jax.jacfwd(values, has_aux=True), position)
         with jax.enable_x64():
-            slopes, found = jax.device_get(jax.jit(jax.jacfwd(values, has_aux=True))(position))
-        return found, np.linalg.slogdet(np.stack(list(slopes.values())))[1]
+            slopes, found = jax.device_get(program(position))
+        jacobian = np.concatenate([s.reshape(-1, len(position)) for s in slopes.values()])
+        return found, np.linalg.slogdet(jacobian)[1]
 
     return look
+
+
+@pytest.fixture
+def assert_density(density_of, values_of, rng):
+    """Holds the density that samplers see to a `reference` of the natural parameters."""
+
+    def check(model, reference):
+        density, position = density_of(model), rng.normal(0, 1.5, model.layout.size)
+        values, log_jacobian = values_of(model, position)
+        height, gradient = density(position)
+        assert height == pytest.approx(reference(values) + log_jacobian, abs=1e-8)
+        steps = 1e-5 * np.eye(len(position))
+        slopes = [(density(position + s)[0] - density(position - s)[0]) / 2e-5 for s in steps]
+        np.testing.assert_allclose(gradient, slopes, atol=1e-6)
+        return values
+
+    return check

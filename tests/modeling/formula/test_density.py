@@ -56,20 +56,6 @@ def columns_of(frame):
     }
 
 
-@pytest.fixture
-def assert_density(density_of, values_of, rng):
-    def check(model, reference):
-        density, position = density_of(model), rng.normal(0, 1.5, model.layout.size)
-        values, log_jacobian = values_of(model, position)
-        height, gradient = density(position)
-        assert height == pytest.approx(reference(values) + log_jacobian, abs=1e-8)
-        steps = 1e-5 * np.eye(len(position))
-        slopes = [(density(position + s)[0] - density(position - s)[0]) / 2e-5 for s in steps]
-        np.testing.assert_allclose(gradient, slopes, atol=1e-6)
-
-    return check
-
-
 @pytest.mark.parametrize(("response", "family", "link"), MODELS)
 def test_default_priors(response, family, link, frame, assert_density):
     model = cb.from_formula(f"{response} ~ x + log(z) + size", frame, family, link=link)

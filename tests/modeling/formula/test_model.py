@@ -82,7 +82,7 @@ def test_a_wrong_family_or_link(formula, options, message, frame):
     ("priors", "message"),
     [
         ([dist.Normal()], "must be a dict"),
-        ({"x": "Normal(0, 1)"}, "Give a NumPyro distribution"),
+        ({"x": (0, 1)}, "Give a NumPyro distribution"),
         ({"intercept": dist.Normal()}, "Did you mean 'Intercept'"),
         ({"size": dist.Normal()}, r"Did you mean 'size\[small\]'"),
         ({"x": dist.Poisson(1)}, "continuous distribution of one number"),

@@ -1,17 +1,17 @@
 """Whatever the input, the outcome is a usable model or an InputError."""
 
-import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import credibly as cb
+from credibly.modeling.formula.scalars import in_numpy
 
 pytestmark = pytest.mark.filterwarnings("ignore::credibly.CrediblyWarning")
 
 PIECES = [*"xzky012+-*:/^()~|&`'\".,=<>[]{}%\\ \n", "colour", "**", "I(", "C(", "log(", "%in%"]
-NAMES = st.sampled_from(["x", "z", "k", "colour", "size", "C(k)", "log(z)", "1", "0"])
+NAMES = st.sampled_from(["x", "z", "k", "colour", "size", "C(k)", "log(z)", "ns(x, 2)", "1", "0"])
 TERMS = st.recursive(
     NAMES,
     lambda inner: st.builds(
@@ -39,9 +39,12 @@ def assert_usable_or_refused(formula, data, family="gaussian", link=None):
     if model is None:
         assert message.endswith(".")
         return
-    with jax.enable_x64():
-        terms, values = model.evaluate(model.centre())
-    assert np.isfinite([*(term.log_density for term in terms), *values.values()]).all()
+
+    def arrays(position):
+        terms, values = model.evaluate(position)
+        return [term.log_density for term in terms], values
+
+    assert all(np.isfinite(x).all() for x in in_numpy(arrays, model.centre()))
 
 
 @settings(max_examples=400)
@@ -54,6 +57,12 @@ def test_any_text_as_a_formula(simulate, pieces):
 @given(TERMS)
 def test_any_combination_of_terms(simulate, terms):
     assert_usable_or_refused(f"y ~ {terms}", simulate())
+
+
+@settings(max_examples=25)
+@given(NAMES, st.sampled_from(["|", "||"]), st.sampled_from(["k", "k/size", "k:size", "k + size"]))
+def test_any_group_term(simulate, effects, bar, groups):
+    assert_usable_or_refused(f"y ~ x + ({effects} {bar} {groups})", simulate())
 
 
 @settings(max_examples=200)

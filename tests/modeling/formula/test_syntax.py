@@ -23,7 +23,19 @@ import credibly as cb
         ("y ~ x^2", r"Write I\(x\*\*2\)"),
         ("y ~ 2:x", "Put arithmetic in I"),
         ("y ~ .", "Name each predictor"),
-        ("y ~ x + (1 | colour)", "Group terms"),
+        ("y ~ x + 1 | colour", "its own brackets"),
+        ("y ~ x * (1 | colour)", "its own brackets"),
+        ("y ~ (1 | colour | size)", "its own brackets"),
+        ("y ~ (1 | )", "both sides of its bar"),
+        ("y ~ (1 | colour", "Cannot read the formula"),
+        ("y ~ (0 | colour)", "needs an effect"),
+        ("y ~ (1 | colour) + (x | colour)", "the same effect"),
+        ("y ~ (1 | color)", "Did you mean 'colour'"),
+        ("y ~ (1 | x)", "cannot be told from the noise"),
+        ("y ~ x:offset(z)", "an offset as a term by itself"),
+        ("y ~ bs(x)", r"Write bs\(x, df=5\)"),
+        ("y ~ ns(k, df=3)", "needs over 3 distinct values"),
+        ("y ~ I(2 * poly(x, 2))", "a predictor by itself"),
         ("y ~ factor(k)", r"Write C\(x\) for factor"),
         ("y ~ as.factor(k)", r"Write C\(x\) for as.factor"),
         ("y ~ np.log(z)", "sin and sqrt, with no prefix"),
@@ -60,7 +72,7 @@ def test_a_wrong_formula_gets_its_fix(formula, message, frame):
         "x %open('made', 'w').write(1)% k",
     ],
 )
-@pytest.mark.parametrize("formula", ["y ~ {}", "{} ~ z"])
+@pytest.mark.parametrize("formula", ["y ~ {}", "{} ~ z", "y ~ (1 | {})", "y ~ ({} | k)"])
 def test_a_formula_never_runs_code(formula, code, frame, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(cb.InputError):

@@ -151,7 +151,9 @@ class _Search:
         self.root = linalg.solve_triangular(upper * np.sign(np.diag(upper))[:, None], np.eye(size))
         whitened = (gradient + score @ columns) @ self.root
         shift = self.root @ whitened
-        self._advance(shift, [s + e.response @ shift for s, e in zip(steps, self.effects, strict=True)])
+        self._advance(
+            shift, [s + e.response @ shift for s, e in zip(steps, self.effects, strict=True)]
+        )
         return float(np.hypot(linalg.norm(whitened), length))
 
     def _linearise(self, information: Array, score: Array) -> tuple[list[Array], float]:
@@ -198,7 +200,9 @@ class _Search:
             found = self._height(self.weights + share * shift, modes)
             if found >= height - _CLOSE_ENOUGH**2:
                 self.weights, self._modes = self.weights + share * shift, modes
-                self.effects = [replace(e, mode=m) for e, m in zip(self.effects, modes, strict=True)]
+                self.effects = [
+                    replace(e, mode=m) for e, m in zip(self.effects, modes, strict=True)
+                ]
                 return
 
     def update_scales(self, *, covariances: bool) -> float:
@@ -210,7 +214,11 @@ class _Search:
         for k, effects in enumerate(self.effects if covariances else ()):
             old, shifts = effects.covariance, effects.response @ self.root
             doubt = np.linalg.inv(effects.eliminated.information + np.linalg.inv(old)).sum(axis=0)
-            total = effects.mode @ effects.mode.T + doubt + np.tensordot(shifts, shifts, [(1, 2)] * 2)
+            total = (
+                effects.mode @ effects.mode.T
+                + doubt
+                + np.tensordot(shifts, shifts, ((1, 2), (1, 2)))
+            )
             mask = linalg.block_diag(*(np.ones((n, n)) for n in self._groupings[k].sets))
             self._covariances[k] = new = mask * total / effects.mode.shape[1]
             changes += list(np.log(np.diag(new) / np.diag(old)) / 2)

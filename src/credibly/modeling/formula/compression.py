@@ -69,7 +69,7 @@ def rotated(table: Columns, target: Array) -> tuple[Columns, Array]:
                 firsts.append(first)
                 for other, along in zip(matrix, kept[-1], strict=True):
                     other -= unit * along[cells]
-    rest = np.linalg.qr(matrix[effects:].T, mode="r").T
+    rest = np.transpose(np.linalg.qr(matrix[effects:].T, mode="r"))
     matrix = np.hstack([*kept, np.pad(rest, ((effects, 0), (0, 0)))])
     rows = np.concatenate([*firsts, np.zeros(rest.shape[1], np.intp)])
     *varying, fixed = np.split(matrix[:-1], np.cumsum(list(map(len, table.varying)), dtype=int))

@@ -24,7 +24,8 @@ class Cutpoints:
         self._prior = priors.others["cutpoints"]
         self._means = means * ("cutpoints" not in priors.given)
         # Of alike and independent values, one order in so many is the right one.
-        self._constant = np.log(self._spread).sum() + lgamma(len(rough) + 1) * (not self._prior.shape())
+        log_orders = 0 if self._prior.shape() else lgamma(len(rough) + 1)
+        self._constant = np.log(self._spread).sum() + log_orders
         self._key = coordinates.take("cutpoints", len(self._centre))
 
     def __call__(self, parts: Parts, coefficients: jax.Array) -> tuple[jax.Array, jax.Array, Any]:

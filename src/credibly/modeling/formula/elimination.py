@@ -1,4 +1,4 @@
-"""Sparse algebra on group effects. Those of one grouping lie effect by effect, as `(effect, level)`."""
+"""Sparse algebra on group effects. Those of one grouping lie in the order `(effect, level)`."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -35,11 +35,14 @@ def indicators(grouping: Grouping) -> Any:
     return sparse.csr_array(entries, shape=(rows, effects * levels))
 
 
-def block_diagonal(blocks: Array) -> Any:
+def block_diagonal(blocks: Any) -> Any:
     """The sparse matrix of `(level, effect, effect)`."""
     levels, effects = len(blocks), range(blocks.shape[1])
     return sparse.block_array(
-        [[sparse.diags_array(blocks[:, a, b], shape=(levels,) * 2) for b in effects] for a in effects]
+        [
+            [sparse.diags_array(blocks[:, a, b], shape=(levels,) * 2) for b in effects]
+            for a in effects
+        ]
     ).tocsr()
 
 

@@ -101,7 +101,9 @@ class GroupEffects:
             self._sds[name] = scalar, coordinates.take(name)
         if grouping.pairs:
             name = grouping.correlation_name
-            self._correlations = _Correlations(grouping, priors.concentrations[name], own.covariance)
+            self._correlations = _Correlations(
+                grouping, priors.concentrations[name], own.covariance
+            )
             self._correlation_key = coordinates.take(name, len(grouping.pairs))
         self._key = coordinates.take(grouping.name, *own.mode.shape)
 
@@ -110,7 +112,8 @@ class GroupEffects:
         for name, (scalar, key) in self._sds.items():
             values[name], log_prior = scalar(parts[key])
             terms.append(Term(name, log_prior))
-        sds, factor = jnp.stack(list(values.values())), np.eye(len(values))
+        sds = jnp.stack(list(values.values()))
+        factor: Any = np.eye(len(values))
         if self.grouping.pairs:
             name = self.grouping.correlation_name
             factor, values[name], log_prior = self._correlations(parts[self._correlation_key])
@@ -120,7 +123,7 @@ class GroupEffects:
     def effects(
         self, parts: Parts, factor: jax.Array, w: jax.Array, coarser: list[jax.Array], weight: Any
     ) -> tuple[jax.Array, Term]:
-        """As `(effect, level)`. The data count `weight` times what they did in the approximation."""
+        """As `(effect, level)`. The data count `weight` times as much as in the approximation."""
         z = parts[self._key]
         score = self._score + jnp.dot(w, self._response)
         for coupling, effects in zip(self._couplings, coarser, strict=True):
@@ -140,7 +143,7 @@ def _times(small: Any, array: Any) -> Any:
 
 
 def _normal_from(precision: jax.Array, score: jax.Array, z: jax.Array) -> tuple[jax.Array, Any]:
-    """For each level on the last axis, the normal draw that `z` stands for, and the log Jacobian."""
+    """For each level on the last axis, the normal draw that `z` means, and the log Jacobian."""
     log_scale = -0.5 * jnp.log(precision[0, 0])
     scale = jax.lax.rsqrt(precision[0, 0])
     lead = score[0] * scale

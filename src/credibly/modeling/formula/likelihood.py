@@ -10,7 +10,7 @@ from credibly.modeling.formula.basis import Basis
 from credibly.modeling.formula.columns import Array
 from credibly.modeling.formula.compression import Columns, distinct_rows, rotated
 from credibly.modeling.formula.encoding import Rows
-from credibly.modeling.formula.families.base import Family, Given
+from credibly.modeling.formula.families.base import Family
 from credibly.modeling.formula.families.levels import Categorical
 from credibly.modeling.formula.families.operations import JAX
 from credibly.modeling.formula.predictor import Linear
@@ -49,14 +49,15 @@ class Likelihood:
                 eta += effect[index] if (column == 1).all() else effect[index] * column
         return eta
 
-    def __call__(self, linears: Sequence[Linear], own: Given) -> Any:
+    def __call__(self, linears: Sequence[Linear], own: dict[str, Any]) -> Any:
         family, etas = self._family, list(map(self._eta, self._bases, linears))
         if self._target is not None:
             total = -0.5 * jnp.sum(etas[0] ** 2) / own["sigma"] ** 2
         else:
-            eta, rows = jnp.stack(etas, -1) if type(family) is Categorical else etas[0], self._distinct
+            rows = self._distinct
+            eta = jnp.stack(etas, -1) if type(family) is Categorical else etas[0]
             total = jnp.sum(rows.counts * family.log_density(JAX, rows.y, eta, rows.known | own))
         rows = self._responses
-        for term in family.normalisers(JAX, rows.y, rows.known | dict(own)):
+        for term in family.normalisers(JAX, rows.y, rows.known | own):
             total += jnp.sum(rows.counts * term) if np.ndim(term) else len(family.y) * term
         return total

@@ -128,8 +128,8 @@ def from_formula(
             `"binomial"`, `"poisson"`, `"negative_binomial"`, `"zero_inflated_poisson"`,
             `"ordinal"` or `"categorical"`.
         link: Such as `"log"` or `"probit"`. By default, the family's usual one.
-        priors: NumPyro distributions by name, such as `{"x": dist.HalfNormal(1)}`, on the natural
-            scale. The other parameters get weak priors that scale with the data.
+        priors: NumPyro distributions by name, such as `{"x": dist.HalfNormal(1)}`, or as text,
+            `"HalfNormal(1)"`. The other parameters get weak priors that scale with the data.
     """
     specification = Specification(formula, data, family, link, priors)
     columns = specification.table.frame.items()

@@ -78,7 +78,8 @@ class Predictor:
         self.base, self.own = rows.offset + basis.columns @ rough.mean, rough.own
         self._offset, self._map = basis.to_coefficients @ rough.mean, basis.to_coefficients @ root
         prior_rows, prior_means = (x[priors.is_normal] for x in priors.standardising(basis))
-        self._prior_offset, self._prior_map = prior_rows @ rough.mean - prior_means, prior_rows @ root
+        self._prior_offset = prior_rows @ rough.mean - prior_means
+        self._prior_map = prior_rows @ root
         # Centring has determinant 1, and `to_centred` is triangular.
         log_jacobian = np.log(np.abs(np.diag(basis.to_centred))).sum() + np.linalg.slogdet(root)[1]
         normaliser = np.log(np.sqrt(2 * np.pi) * priors.sds[priors.is_normal]).sum()
@@ -105,7 +106,7 @@ class Predictor:
         if bounded:
             at = [self._names.index(name) for name in bounded]
             w = jnp.concatenate([jnp.stack(list(bounded.values())) - self._offset[at], w])
-        coefficients = self._offset + jnp.dot(self._map, w)
+        coefficients = jnp.dot(self._map, w) + self._offset
         values = dict(zip(self._names, jnp.unstack(coefficients), strict=True)) | bounded
         terms += [Term(name, p.log_prob(values[name])) for name, p in self._unbounded.items()]
         standardised = self._prior_offset + jnp.dot(self._prior_map, w)
@@ -140,7 +141,7 @@ def _conditional_root(rough: Approximation, rows: list[Array]) -> Array:
 
 
 def _pull(effects: Effects, root: Array) -> Array:
-    """How far each true effect moves the estimate of each coordinate: `(effect, level, coordinate)`."""
+    """How far each true effect moves each coordinate's estimate: `(effect, level, coordinate)`."""
     return np.tensordot(np.linalg.inv(effects.covariance), effects.response @ root, 1)
 
 

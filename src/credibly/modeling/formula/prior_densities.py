@@ -15,7 +15,7 @@ from credibly.modeling.protocols import Draws
 
 
 def on_prior_scale(specification: Specification, draws: Draws) -> dict[str, Array]:
-    """Each parameter that has a prior, moved to the predictors' means if the prior applies there."""
+    """Each parameter that has a prior, at the predictors' means if the prior applies there."""
     priors, names = specification.priors, specification.rows.design.names
     means = dict(zip(names, specification.basis.means, strict=True))
     shift = sum(means[name] * draws[name] for name in specification.coefficients)

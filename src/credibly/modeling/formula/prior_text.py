@@ -61,11 +61,15 @@ def read_prior(text: str) -> Any:
     )
 
 
-def spell_prior(prior: Any, digits: int = 17) -> str | None:
+def _number(x: float, digits: int | None) -> str:
+    return f"{x:.{digits}g}" if digits else repr(x).removesuffix(".0")
+
+
+def spell_prior(prior: Any, digits: int | None = None) -> str | None:
     """What `read_prior` turns into the same prior, if there is such a text."""
 
     def spelt(value: Any) -> str:
-        numbers = ", ".join(f"{float(x):.{digits}g}" for x in np.ravel(value))
+        numbers = ", ".join(_number(float(x), digits) for x in np.ravel(value))
         return f"[{numbers}]" if np.ndim(value) else numbers
 
     kind, arguments = type(prior), []

@@ -14,7 +14,7 @@ from credibly.modeling.formula.design import check_names
 from credibly.modeling.formula.encoding import Rows
 from credibly.modeling.formula.families.base import Family
 from credibly.modeling.formula.families.levels import Ordinal
-from credibly.modeling.formula.prior_text import describe
+from credibly.modeling.formula.prior_text import describe, read_prior
 from credibly.modeling.likelihood import check_priors
 from credibly.modeling.precision import upcast
 
@@ -35,6 +35,8 @@ class Priors:
     """
 
     def __init__(self, family: Family, rows: Rows, basis: Basis, given: Any) -> None:
+        if isinstance(given, Mapping):
+            given = {k: read_prior(p) if isinstance(p, str) else p for k, p in given.items()}
         check_priors(given, "priors")
         self.given: Mapping[str, Any] = upcast(dict(given))
         design, centred = rows.design, bool(rows.design.baseline.any())
@@ -74,7 +76,9 @@ class Priors:
             if isinstance(family, Ordinal) and name == "cutpoints":
                 _check_cutpoints(prior, len(family.levels) - 1)
             else:
-                _check_scalar(name, prior, name not in coefficients, name in own and own[name].is_share)
+                _check_scalar(
+                    name, prior, name not in coefficients, name in own and own[name].is_share
+                )
             if name in coefficients:
                 self._set_coefficient(design.names.index(name), name, prior)
             else:
@@ -91,8 +95,10 @@ class Priors:
     def _words(self, names: list[str], shown: list[str]) -> dict[str, str]:
         where = ", with the predictors at their means" * (not self.at_means.all())
         words = {
-            name: f"Normal({self.means[j] + 0:.4g}, {self.sds[j]:.4g}){where * int(self.at_means[j])}"
-            for j, name in enumerate(names)
+            name: f"Normal({mean:z.4g}, {sd:.4g}){where if at_means else ''}"
+            for name, mean, sd, at_means in zip(
+                names, self.means, self.sds, self.at_means, strict=True
+            )
             if name in shown
         }
         words |= {name: describe(prior) for name, prior in self.others.items()}

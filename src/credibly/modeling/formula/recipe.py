@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from credibly.modeling.formula.columns import as_labels, read_column
-from credibly.modeling.formula.prior_text import read_prior, spell_prior
+from credibly.modeling.formula.prior_text import spell_prior
 from credibly.modeling.formula.specification import Specification
 from credibly.modeling.formula.table import Table
 from credibly.modeling.protocols import Recipe
@@ -18,7 +18,9 @@ def _plain(specification: Specification, name: str) -> tuple[NDArray[Any], dict[
     cells = specification.table.frame[name]
     if cells.dtype.kind in "biuf":
         numbers = cells.to_numpy(getattr(cells.dtype, "numpy_dtype", None))
-        return numbers.astype(np.float32) if numbers.dtype == np.float16 else numbers, {"kind": "numbers"}
+        if numbers.dtype == np.float16:  # which NetCDF lacks
+            numbers = numbers.astype(np.float32)
+        return numbers, {"kind": "numbers"}
     if specification.memory.is_only_numbers(name):
         return np.asarray(read_column(specification.table, name)), {"kind": "numbers"}
     labels, kind = as_labels(cells), "text"
@@ -60,7 +62,7 @@ def specification_of(recipe: Recipe) -> Specification:
         columns[name] = cells
     frame = pd.DataFrame(columns, index=recipe.arrays[description["rows"]])
     table = Table(frame, description["file"] and Path(description["file"]))
-    priors = {name: read_prior(text) for name, text in description["priors"].items() if text}
+    priors = {name: text for name, text in description["priors"].items() if text}
     specification = Specification(
         description["formula"], table, description["family"], description["link"], priors
     )

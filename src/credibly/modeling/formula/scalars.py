@@ -52,7 +52,7 @@ def locate(
     magnitudes = np.logspace(-100, 100, _POINTS // 2)
     free = np.concatenate([-magnitudes[::-1], [0.0], magnitudes])
     for zoom in range(_MOST_ZOOMS + 1):
-        values, log_prior = in_numpy(Scalar(prior), free)
+        values, log_prior = in_numpy(Scalar(prior).__call__, free)
         with np.errstate(all="ignore"):
             heights = log_prior + log_likelihood(values)
         heights[~np.isfinite(heights)] = -np.inf

@@ -80,7 +80,8 @@ class Specification:
                 dims[grouping.correlation_name] = [dim := f"{grouping.name}_pair"]
                 coords[dim] = pairs
         if isinstance(family, Ordinal):
-            dims["cutpoints"], coords["cutpoint"] = ["cutpoint"], list(map("|".join, pairwise(family.levels)))
+            dims["cutpoints"] = ["cutpoint"]
+            coords["cutpoint"] = list(map("|".join, pairwise(family.levels)))
         if isinstance(family, Categorical):
             dims = {name: [*axes, family.name] for name, axes in dims.items()}
             coords[family.name] = family.levels[1:]

@@ -138,7 +138,7 @@ def parse(text: str) -> Formula:
         raise InputError(
             f"Cannot read the formula {text!r}: {_unmask(cause.rstrip('.'), columns)}. {_EXAMPLE}"
         ) from None
-    offsets = {t: a[0] for t in terms if len(t) == 1 == len(a := t[0].arguments_of("offset") or ())}
+    offsets = {t: a[0] for t in terms if len(t) == 1 == len(a := t[0].arguments_of("offset") or [])}
     terms = tuple(term for term in terms if term not in offsets)
     if not terms:
         raise InputError("The formula has no term. Write y ~ 1 for an intercept alone.")

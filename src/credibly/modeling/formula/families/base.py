@@ -116,7 +116,7 @@ class Family(ABC):
         nudge = _NUDGE * (np.abs(eta) if self.link.name == "inverse" else 1)
         slope = (self.mean(eta + nudge, given) - self.mean(eta - nudge, given)) / (2 * nudge)
         if self.link.name == "identity":
-            slope = 1.0
+            slope = np.ones_like(eta)
         return np.nan_to_num(slope**2 / self.variance(self.mean(eta, given), given), posinf=0)
 
     def score(self, eta: Array, given: Given, information: Array) -> Array:

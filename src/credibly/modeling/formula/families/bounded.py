@@ -80,7 +80,8 @@ class Beta(Family):
         return spread / (given["shape"] + 1 / spread - 3)
 
     def draw(self, rng: np.random.Generator, eta: Array, given: Given) -> Array:
-        return rng.beta(*np.maximum(self._halves(NUMPY, eta, given), 1e-300))
+        a, b = np.maximum(self._halves(NUMPY, eta, given), 1e-300)
+        return rng.beta(a, b, eta.shape)
 
     def own(self, centred: bool) -> dict[str, Own]:
         return shape_parameter()

@@ -37,7 +37,9 @@ class Choice(Family):
                 f"{len(labels.levels):,}. Merge levels, or choose another family."
             )
         cautions = look_alikes(name, labels)
-        return cls(name, link, labels.codes * 1.0, {}, meaning, cautions, labels.levels)
+        return cls(
+            name, link, labels.codes.astype(np.float64), {}, meaning, cautions, labels.levels
+        )
 
     @abstractmethod
     def mean(self, eta: Array, given: Given) -> Array:
@@ -123,7 +125,7 @@ class Ordinal(Choice):
 
     @cached_property
     def counts(self) -> Array:
-        return np.bincount(self.y.astype(int)) * 1.0
+        return np.bincount(self.y.astype(int)).astype(np.float64)
 
     @cached_property
     def _marginal_cutpoints(self) -> Array:

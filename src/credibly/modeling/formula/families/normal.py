@@ -57,7 +57,7 @@ class Gaussian(Family):
         return np.full_like(mean, given["sigma"] ** 2)
 
     def draw(self, rng: np.random.Generator, eta: Array, given: Given) -> Array:
-        return rng.normal(self.link.mean(NUMPY, eta), given["sigma"])
+        return rng.normal(self.link.mean(NUMPY, eta), given["sigma"], eta.shape)
 
     def own(self, centred: bool) -> dict[str, Own]:
         spread = moments(self._measured(NUMPY, self.y), centred)[1]

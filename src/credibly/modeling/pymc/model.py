@@ -1,0 +1,146 @@
+"""A model from an unchanged PyMC or Bambi model."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from credibly.errors import InputError
+from credibly.modeling.mapping import over_draws
+from credibly.modeling.protocols import Axes, Draws, Evaluation, Layout, Observations
+from credibly.modeling.pymc.function import import_pymc, without_compilers
+from credibly.modeling.pymc.snapshot import Snapshot
+from credibly.modeling.raw_effects import without_raw_effects
+
+Array = NDArray[np.float64]
+
+
+class _Centring(NamedTuple):
+    """Bambi samples the intercept at the predictors' means, and reports it at their zero."""
+
+    intercept: str
+    slopes: list[str]
+    means: NDArray[np.float64]
+
+    def shift(self, values: Mapping[str, Any]) -> Any:
+        shape = jnp.shape(values[self.intercept])
+        slopes = jnp.concatenate([jnp.reshape(values[s], (-1, prod(shape))) for s in self.slopes])
+        return (self.means @ slopes).reshape(shape)
+
+
+def _centrings(backend: Any) -> list[_Centring]:
+    from bambi.utils import get_aliased_name
+
+    return [
+        _Centring(
+            get_aliased_name(part.component.intercept_term),
+            [get_aliased_name(term) for term in part.component.common_terms.values()],
+            part.design_matrix_without_intercept.mean(0),
+        )
+        for part in backend.distributional_components.values()
+        if part.design_matrix_without_intercept is not None
+    ]
+
+
+class PyMCModel:
+    """See `from_pymc`."""
+
+    def __init__(self, model: Any, centrings: Sequence[_Centring] = ()) -> None:
+        self._model, self._centrings = model, centrings
+        with without_compilers():
+            self._snapshot = Snapshot(model)
+
+    def _now(self) -> Snapshot:
+        with without_compilers():
+            if not self._snapshot.is_current():
+                self._snapshot = Snapshot(self._model)
+            return self._snapshot
+
+    @property
+    def layout(self) -> Layout:
+        return self._now().layout
+
+    @property
+    def axes(self) -> Axes:
+        named, coords = self._model.named_vars_to_dims, self._model.coords
+        dims = {v.name: list(named.get(v.name, [None] * v.ndim)) for v in self._now().reported}
+        used = (dim for names in dims.values() for dim in names)
+        return Axes(dims, {dim: list(coords[dim]) for dim in used if coords.get(dim) is not None})
+
+    def centre(self) -> Any:
+        return self._now().centre
+
+    def evaluate(self, position: jax.Array) -> Evaluation:
+        terms, values = self._now().evaluate(position)
+        for centring in self._centrings:
+            values[centring.intercept] -= centring.shift(values)
+        return Evaluation(terms, values)
+
+    def observations(self) -> Observations:
+        with without_compilers():
+            return self._now().observations
+
+    def _free(self, draws: Draws) -> Draws:
+        """The free variables in order, as PyMC has them."""
+        free = {name: np.asarray(draws[name], float) for name in self.layout.shapes}
+        return free | {
+            c.intercept: free[c.intercept] + over_draws(c.shift, free) for c in self._centrings
+        }
+
+    def log_likelihood(self, draws: Draws, rows: NDArray[np.intp]) -> Array:
+        with without_compilers():
+            snapshot = self._now()
+            rows = np.arange(len(snapshot.observations.values))[rows]  # JAX would clamp a bad row
+            likelihood = snapshot.likelihood
+
+        def at_rows(*values: Any) -> jax.Array:
+            return jnp.concatenate([jnp.ravel(term) for term in likelihood(*values)])[rows]
+
+        return over_draws(at_rows, *self._free(draws).values())
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._model.observed_RVs)
+
+    def replicate(
+        self, draws: Draws, rows: NDArray[np.intp], rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """PyMC knows no expectations, so its typical value stands in."""
+        columns = self._free(draws).values()
+        with without_compilers():
+            simulate = self._now().simulator(rng)
+            found = [[x[rows] for x in simulate(*draw)] for draw in zip(*columns, strict=True)]
+        typical, replicates = np.swapaxes(found, 0, 1)
+        return typical, replicates
+
+    def log_priors(self, draws: Draws) -> dict[str, Array]:
+        free = self._free(draws)
+        with without_compilers():
+            names, priors = self._now().priors
+        found = over_draws(lambda *values: list(map(jnp.sum, priors(*values))), *free.values())
+        return without_raw_effects(dict(zip(names, found, strict=True)), free)
+
+
+def from_pymc(model: Any) -> PyMCModel:
+    """A model from a `pymc.Model`, or from a `bambi.Model`, which is built if need be.
+
+    `pm.Data` is read again at each fit. Discrete latent variables are refused: sum them out.
+    """
+    pymc = import_pymc()
+    bambi = sys.modules.get("bambi")  # whoever has one of its models has imported it
+    if bambi is not None and isinstance(model, bambi.Model):
+        if not model.built:
+            with without_compilers():
+                model.build()
+        return PyMCModel(model.backend.model, _centrings(model.backend))
+    if not isinstance(model, pymc.Model):
+        raise InputError(
+            f"from_pymc takes a pymc.Model or a bambi.Model, not {type(model).__name__}. Pass the "
+            "`model` of `with pm.Model() as model`."
+        )
+    return PyMCModel(model)

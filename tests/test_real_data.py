@@ -1,0 +1,69 @@
+"""Real multilevel data, from the folder that `CREDIBLY_DATA` names. See docs/development.md."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+
+import credibly as cb
+
+FOLDER = os.environ.get("CREDIBLY_DATA")
+pytestmark = pytest.mark.skipif(not FOLDER, reason="CREDIBLY_DATA names no folder")
+
+SLEEP = ("sleepstudy", "Reaction ~ Days + (Days | Subject)", "gaussian")
+HERDS = ("cbpp", "p(incidence, size) ~ C(period) + (1 | herd)", "binomial")
+
+
+def path_of(name):
+    return Path(FOLDER) / "lme4" / f"{name}.csv"
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("name", "formula", "family"), [SLEEP, HERDS], ids=["sleep", "herds"])
+def test_the_defaults_are_good_and_never_diverge(name, formula, family, seed):
+    post = cb.fit(cb.from_formula(formula, path_of(name), family), seed=seed)
+    assert post.verdict.level == "good"
+    assert not post.to_datatree()["sample_stats"]["diverging"].any()
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "family", "scale"), [(*SLEEP, 300), (*HERDS, 3)], ids=["sleep", "herds"]
+)
+def test_agreement_with_bambi_and_its_sampler_under_the_same_priors(name, formula, family, scale):
+    import bambi
+    import pytensor
+
+    data = pd.read_csv(path_of(name))
+    normal, half = bambi.Prior("Normal", mu=0, sigma=scale), bambi.Prior("HalfNormal", sigma=scale)
+    priors = {"Intercept": normal, "common": normal, "sigma": half}
+    priors["group_specific"] = bambi.Prior("Normal", mu=0, sigma=half)
+    model = bambi.Model(formula, data, family=family, priors=priors, center_predictors=False)
+    with pytensor.config.change_flags(cxx=""):
+        theirs = model.fit(2000, chains=2, cores=1, random_seed=0, **SAMPLER).posterior
+
+    uncorrelated = formula.replace("|", "||")  # as Bambi's effects always are
+    names = cb.from_formula(uncorrelated, data, family).specification.priors.words
+    priors = {n: dist.HalfNormal(scale) if "sigma" in n else dist.Normal(0, scale) for n in names}
+    ours = cb.fit(cb.from_formula(uncorrelated, data, family, priors=priors), draws=2000)
+
+    for variable, draws in ours.draws.items():
+        base, _, level = variable.removesuffix("]").partition("[")
+        other = theirs[base].sel({f"{base}_dim": level}) if level else theirs[base]
+        assert_same_moments(draws, other.to_numpy(), variable)
+
+
+SAMPLER = {"progressbar": False, "compile_kwargs": {"mode": "NUMBA"}, "target_accept": 0.9}
+
+
+def assert_same_moments(one, other, name):
+    from arviz_stats.base import array_stats
+
+    centre = one.mean(axis=(0, 1))
+    for power in (1, 2):
+        moments = [(draws - centre) ** power for draws in (one, other)]
+        errors = [array_stats.mcse(m, chain_axis=0, draw_axis=1) for m in moments]
+        gap = moments[0].mean(axis=(0, 1)) - moments[1].mean(axis=(0, 1))
+        assert np.abs(gap / np.hypot(*errors)).max() < 4.5, name
