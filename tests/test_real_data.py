@@ -3,18 +3,21 @@
 import os
 from pathlib import Path
 
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
 
 import credibly as cb
+from credibly.modeling.pymc.function import import_pymc
 
 FOLDER = os.environ.get("CREDIBLY_DATA")
 pytestmark = pytest.mark.skipif(not FOLDER, reason="CREDIBLY_DATA names no folder")
 
 SLEEP = ("sleepstudy", "Reaction ~ Days + (Days | Subject)", "gaussian")
 HERDS = ("cbpp", "p(incidence, size) ~ C(period) + (1 | herd)", "binomial")
+SAMPLER = {"inference_method": "numpyro", "tune": 500, "progressbar": False}
 
 
 def path_of(name):
@@ -32,7 +35,7 @@ def test_the_defaults_are_good_and_never_diverge(name, formula, family, seed):
 @pytest.mark.parametrize(
     ("name", "formula", "family", "scale"), [(*SLEEP, 300), (*HERDS, 3)], ids=["sleep", "herds"]
 )
-def test_agreement_with_bambi_and_its_sampler_under_the_same_priors(name, formula, family, scale):
+def test_agreement_with_bambi_under_the_same_priors(name, formula, family, scale):
     import bambi
     import pytensor
 
@@ -41,8 +44,9 @@ def test_agreement_with_bambi_and_its_sampler_under_the_same_priors(name, formul
     priors = {"Intercept": normal, "common": normal, "sigma": half}
     priors["group_specific"] = bambi.Prior("Normal", mu=0, sigma=half)
     model = bambi.Model(formula, data, family=family, priors=priors, center_predictors=False)
-    with pytensor.config.change_flags(cxx=""):
-        theirs = model.fit(2000, chains=2, cores=1, random_seed=0, **SAMPLER).posterior
+    import_pymc()  # or Bambi's sampler would change JAX's precision for all later tests
+    with pytensor.config.change_flags(cxx=""), jax.enable_x64():
+        theirs = model.fit(3000, chains=1, random_seed=0, **SAMPLER).posterior
 
     uncorrelated = formula.replace("|", "||")  # as Bambi's effects always are
     names = cb.from_formula(uncorrelated, data, family).specification.priors.words
@@ -53,9 +57,6 @@ def test_agreement_with_bambi_and_its_sampler_under_the_same_priors(name, formul
         base, _, level = variable.removesuffix("]").partition("[")
         other = theirs[base].sel({f"{base}_dim": level}) if level else theirs[base]
         assert_same_moments(draws, other.to_numpy(), variable)
-
-
-SAMPLER = {"progressbar": False, "compile_kwargs": {"mode": "NUMBA"}, "target_accept": 0.9}
 
 
 def assert_same_moments(one, other, name):

@@ -93,7 +93,7 @@ def test_a_printed_mean_is_as_precise_as_its_sd_warrants(mean, sd, rng):
 def test_a_long_vector_hides_no_scalar_after_it(rng):
     text = str(posterior(long=rng.normal(size=(2, 20, 5000)), last=rng.normal(size=(2, 20))))
     assert "\n...\nlast " in text
-    assert "40 of 5,001 rows shown" in text
+    assert "6 of 5,001 rows shown" in text
 
 
 def test_the_datatree_has_arvizs_layout_and_is_a_copy(post):

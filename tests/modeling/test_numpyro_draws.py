@@ -44,6 +44,32 @@ def test_a_required_argument_for_the_observations_is_left_out_too():
     assert post.predict({"x": np.ones(3)}).shape == (4, 1000, 3)
 
 
+def test_observations_that_the_model_transforms_or_measures(rng):
+    def logged(x, y):
+        numpyro.sample("y", dist.Normal(numpyro.sample("b", dist.Normal()) * x), obs=np.log(y))
+
+    draws = {"b": np.ones(5)}
+    assert cb.from_numpyro(logged, X, np.exp(Y)).predict(draws, {"x": X[:1]}, False, rng).shape == (
+        5,
+        1,
+    )
+    model, draws = cb.from_numpyro(lambda x, y: line(x[: len(y)], y), X, Y), {"slope": np.ones(5)}
+    with pytest.raises(cb.InputError, match="give any values of the new length"):
+        model.predict(draws, {"x": X[:2]}, False, rng)
+    assert model.predict(draws, {"x": X[:2], "y": np.zeros(2)}, False, rng).shape == (5, 2)
+
+
+def test_data_that_changed_after_the_fit_are_not_taken_for_the_fitted_ones(tmp_path):
+    model = cb.from_numpyro(line, X, y=(y := Y.copy()))
+    old = cb.fit(model, draws=1000)
+    cb.compare({"old": old})
+    y *= -1
+    with pytest.raises(cb.InputError, match="changed since this fit"):
+        cb.compare({"old": old})
+    old.save(tmp_path / "post.nc")
+    np.testing.assert_array_equal(model.observations().values, -Y)
+
+
 def test_a_file_predicts_once_it_is_given_its_model(post, tmp_path):
     post.save(tmp_path / "post.nc")
     with pytest.raises(cb.InputError, match=r"cb.load\(path, model\)"):
@@ -106,6 +132,7 @@ def test_each_rows_likelihood_over_several_sites():
     np.testing.assert_allclose(model.log_likelihood({"mu": mu[:, 0]}, np.arange(7)), expected)
     data = model.observations()
     np.testing.assert_allclose(data.values, [*Y[:3], 1, 4, *Y[3:5]])
+    assert data.has_factors
     assert data.name_row(4).startswith("row 2 of counts")
 
 

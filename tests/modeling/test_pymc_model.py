@@ -271,6 +271,18 @@ def test_the_critique_sees_misfit_and_a_prior_that_pulls(rng):
     assert "level is sensitive to the prior" in critique_of(rng.poisson(5, 200), 0.1)
 
 
+def test_a_posterior_is_not_scored_on_data_set_after_its_fit():
+    with pm.Model() as source:
+        pm.Normal("y", pm.Normal("mu"), observed=pm.Data("d", Y))
+        pm.Potential("extra", pt.zeros(()))
+        post = cb.fit(cb.from_pymc(source))
+        with pytest.warns(cb.CrediblyWarning, match="factors or potentials"):
+            cb.compare({"only": post})
+        pm.set_data({"d": -Y})
+    with pytest.raises(cb.InputError, match="changed since this fit"):
+        post.critique()
+
+
 def test_float32_is_refused():
     with pytensor.config.change_flags(floatX="float32"), pm.Model() as source:
         pm.Normal("mu")

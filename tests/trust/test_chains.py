@@ -171,7 +171,7 @@ def test_heavy_tails_are_judged_by_quantiles():
 
 def test_a_verdict_that_is_not_good_warns():
     model = cb.from_numpyro(schools, centred=False)
-    with pytest.warns(cb.CrediblyWarning, match="Draw more"):
+    with pytest.warns(cb.CrediblyWarning, match="Draw more|If more draws"):
         assert cb.fit(model, draws=50).verdict.level != "good"
 
 

@@ -74,6 +74,23 @@ def test_sensitivity_to_a_prior(prior, expected):
     assert ("The result for x is sensitive" in text and expected in text) if expected else not text
 
 
+def test_a_bound_that_rules_out_what_the_data_say():
+    text = critique_of("gaussian", lambda rng, x: rng.normal(-x), priors={"x": "HalfNormal(5)"})
+    assert "still rise or fall with x" in text
+
+
+def test_a_missing_group_slope_shows_until_it_is_added():
+    def respond(rng, x):
+        return rng.normal(x * rng.normal(1, 0.6, 10)[np.arange(200) % 10])
+
+    assert "as in (x | g)" in critique_of("gaussian", respond, formula="y ~ x + (1 | g)")
+    assert critique_of("gaussian", respond, formula="y ~ x + (x | g)") == ""
+
+
+def test_rounding_makes_no_excess_of_zeros():
+    assert critique_of("gaussian", lambda rng, x: rng.normal(2 * x, 8).round()) == ""
+
+
 def program(x, y):
     a, b = (numpyro.sample(name, dist.Normal(0, 3)) for name in "ab")
     numpyro.sample("y", dist.Poisson(np.e ** (a + b * x)), obs=y)

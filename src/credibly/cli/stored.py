@@ -43,6 +43,7 @@ def predict(
     kind: Annotated[
         str, typer.Option(help="Whose sd and interval: the response's, or its mean's.")
     ] = "response",
+    groups: Annotated[bool, typer.Option(help="Without them, for an average group.")] = True,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same figures.")] = 0,
     sep: files.Sep = None,
     decimal: files.Decimal = None,
@@ -62,6 +63,7 @@ def predict(
         posterior = _of_formula(stored)
         new = files.read(file, sep, decimal, skip_rows, encoding, sheet)
         model, result = posterior._fitted("predict"), posterior._result
+        model = model if groups else model.without_groups()
         text = files.as_csv(prediction_table(model, result, new, of_mean=kind == "mean", seed=seed))
         if posterior.verdict.level in ("doubtful", "bad"):
             output.tell(f"Warning: The verdict on this fit is {posterior.verdict}")

@@ -53,6 +53,12 @@ def _cautions(posteriors: Mapping[str, Posterior], data: Mapping[str, Observatio
         for name, posterior in posteriors.items()
         if posterior.verdict.level in ("doubtful", "bad")
     ]
+    cautions += [
+        f"{name!r} has factors or potentials. Any data in them are not scored, so its score "
+        "compares only with a model that leaves the same data out."
+        for name, found in data.items()
+        if found.has_factors
+    ]
     if {True, False} <= {found.is_discrete for found in data.values()}:
         cautions.append(
             "Some models give probabilities and others densities. These compare only roughly, and "

@@ -13,18 +13,17 @@ from credibly.results.result import Result
 from credibly.results.scalars import Scalars
 from credibly.verdict import Verdict
 
-_MOST_ROWS = 40
+_ROOM, _MOST_ROWS, _OF_A_LONG_ONE = 50, 200, 5
 _WIDTH = 88
 _GAP = "..."
 
 
 def _shown(sizes: Sequence[int]) -> NDArray[np.intp]:
-    """The first few entries of each variable, so that a long vector hides no scalar after it."""
+    """The shortest variables whole, as far as there is room, and the start of each other one."""
     lengths = np.array(sizes)
-    fits = (n for n in range(_MOST_ROWS, 0, -1) if np.minimum(lengths, n).sum() <= _MOST_ROWS)
-    most = next(fits, 1)
-    starts = np.cumsum(lengths) - lengths
-    runs = [start + np.arange(min(n, most)) for start, n in zip(starts, lengths, strict=True)]
+    most = max([_OF_A_LONG_ONE, *(n for n in set(sizes) if lengths[lengths <= n].sum() <= _ROOM)])
+    starts, counts = np.cumsum(lengths) - lengths, np.where(lengths > most, _OF_A_LONG_ONE, lengths)
+    runs = [start + np.arange(count) for start, count in zip(starts, counts, strict=True)]
     return np.concatenate(runs)[:_MOST_ROWS]
 
 
@@ -63,7 +62,7 @@ def table(result: Result) -> Table:
             rows.append([_GAP, *[""] * len(COLUMNS)])
     chains = f"{scalars.chains} chain{'s' * (scalars.chains != 1)}"
     draws = f"{scalars.draws:,} draw{'s' * (scalars.draws != 1)}"
-    note = f"{len(entries)} of {len(scalars):,} rows shown; summary() has them all."
+    note = f"{len(entries)} of {len(scalars):,} rows shown; summary() and --json have them all."
     heading = f"Posterior by {result.method}: {chains} of {draws}"
     return Table(heading, ["", *COLUMNS], rows, note * (len(entries) < len(scalars)))
 

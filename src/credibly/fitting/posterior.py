@@ -15,7 +15,7 @@ from credibly.errors import InputError, listed, unknown
 from credibly.fitting.display import display, table
 from credibly.fitting.summary import summarise
 from credibly.methods.method import check_integer
-from credibly.modeling.protocols import Differentiable, Predicting
+from credibly.modeling.protocols import Borrowing, Differentiable, Predicting
 from credibly.modeling.tracing import variable_shapes
 from credibly.results import axes, storage
 from credibly.results.atomic import check_writable, replacing
@@ -69,29 +69,34 @@ class Posterior:
         self._result = replace(result, axes=axes.complete(result))
         self._verdict = verdict
         self._model = model
+        self._checksum = model.checksum() if isinstance(model, Borrowing) else None
 
-    @cached_property
+    @property
     def _fit(self) -> Any:
         """The model, as given or else as the file held it; `None` if there is neither."""
-        if self._model is not None or self._result.recipe is None:
-            return self._model
-        from credibly.modeling.formula.model import FormulaFit  # pandas is slow to import
+        if self._model is None and self._result.recipe:
+            from credibly.modeling.formula.model import FormulaFit  # pandas is slow to import
 
-        return FormulaFit.from_recipe(self._result.recipe)
+            self._model = FormulaFit.from_recipe(self._result.recipe)
+        if self._checksum is not None and self._model.checksum() != self._checksum:
+            raise InputError(
+                "The model's data have changed since this fit, in place or by pm.set_data. Put "
+                "the fitted data back, or fit again."
+            )
+        return self._model
 
     def _fitted(self, purpose: str) -> Any:
-        if self._fit is None:
+        if (model := self._fit) is None:
             raise InputError(
                 f"{purpose} needs the model, and a file holds only that of a formula. Load it with "
                 "cb.load(path, model)."
             )
-        return self._fit
+        return model
 
     @cached_property
     def _with_recipe(self) -> Result:
-        return replace(
-            self._result, recipe=self._result.recipe or getattr(self._fit, "recipe", None)
-        )
+        recipe = self._result.recipe or getattr(self._model, "recipe", None)
+        return replace(self._result, recipe=recipe)
 
     @cached_property
     def _critique(self) -> list[str] | None:
@@ -131,7 +136,9 @@ class Posterior:
         """A row for each scalar entry: mean, sd, the central 95% interval, ESS and R-hat."""
         return summarise(Scalars(self._result))
 
-    def predict(self, new_data: Any = None, *, kind: str = "response", seed: int = 0) -> Any:
+    def predict(
+        self, new_data: Any = None, *, kind: str = "response", groups: bool = True, seed: int = 0
+    ) -> Any:
         """Draws `(chain, draw, row)` of the response, or with `kind="mean"` of its expectation.
 
         Args:
@@ -140,6 +147,8 @@ class Posterior:
                 the fitted rows are predicted.
             kind: The mean of an ordinal or categorical response has a last axis: the probability
                 of each level.
+            groups: Without them, a formula predicts for an average group, and needs no column of
+                groups.
             seed: The same seed gives the same draws.
 
         Returns:
@@ -150,6 +159,10 @@ class Posterior:
         check_integer("seed", seed, 0)
         if not isinstance(model := self._fitted("predict"), Predicting):
             raise InputError("Only a model from from_formula or from_numpyro can predict.")
+        if not groups:
+            if not hasattr(model, "without_groups"):
+                raise InputError("groups=False is only for a model from from_formula.")
+            model = model.without_groups()
         rng, leading = np.random.default_rng(seed), next(iter(self.draws.values())).shape[:2]
         found = model.predict(self._result.pooled(), new_data, kind == "mean", rng)
         return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), found)

@@ -1,5 +1,6 @@
 """Checks of the arguments that the constructors share."""
 
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -70,3 +71,13 @@ def blaming_containers(arguments: Mapping[str, Any]) -> Iterator[None]:
                     f"use jax.numpy on anything that depends on a parameter. JAX says: {error}"
                 ) from error
         raise
+
+
+def checksum(data: Any) -> int:
+    """Of the numbers in any nest of arrays and tables."""
+    total = 0
+    for leaf in jax.tree.leaves(data):
+        can_change = isinstance(leaf, np.ndarray) or hasattr(leaf, "to_numpy")
+        if can_change and (array := np.asarray(leaf)).dtype.kind in "biuf":
+            total = zlib.crc32(np.ascontiguousarray(array).data, total)
+    return total

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 
 from credibly.errors import InputError, listed
-from credibly.modeling.arguments import as_numbers, check_function, check_names
+from credibly.modeling.arguments import as_numbers, check_function, check_names, checksum
 from credibly.modeling.mapping import over_draws
 from credibly.modeling.precision import upcast, warn_of_lost_precision
 from credibly.modeling.protocols import Axes, Draws, Evaluation, Observations, Term
@@ -95,6 +95,9 @@ class LikelihoodModel:
                 "against one of shape (n,)."
             )
         return Evaluation([*terms, Term("log_likelihood", rows, data)], params)
+
+    def checksum(self) -> int:
+        return checksum(_columns(self._data))
 
     def observations(self) -> Observations:
         """Nothing says which column is the response, so all of a row's numbers stand for it."""

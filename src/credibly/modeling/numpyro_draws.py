@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -14,6 +13,7 @@ from numpyro.distributions import Independent, Unit
 
 from credibly.compiler.simplify import trace
 from credibly.errors import InputError, unknown
+from credibly.modeling.arguments import checksum
 from credibly.modeling.mapping import over_draws
 from credibly.modeling.precision import upcast
 from credibly.modeling.protocols import Draws, Evaluation, Layout, Observations
@@ -22,6 +22,8 @@ from credibly.modeling.sites import Site, scan_index
 from credibly.modeling.tracing import tracing
 
 Array = NDArray[np.float64]
+Rows = tuple[NDArray[np.intp], Observations]
+"""The places of the rows that no mask hides, and those rows."""
 
 
 def is_observation(site: Site) -> bool:
@@ -84,6 +86,8 @@ class AtDraws:
     _kwargs: dict[str, Any]
     _observed: list[str]
     _observed_arguments: list[Any]
+    _has_factors: bool
+    _latest_rows: tuple[int, Rows] | None = None
     evaluate: Callable[[jax.Array], Evaluation]
 
     def _latent(self, draws: Draws) -> Draws:
@@ -116,9 +120,17 @@ class AtDraws:
         if not self.has_rows:
             raise InputError("The model has no site with obs=, so it has no rows to predict.")
 
-    @cached_property
-    def _rows(self) -> tuple[NDArray[np.intp], Observations]:
-        """The places of the rows that no mask hides, and those rows."""
+    def checksum(self) -> int:
+        return checksum((self._args, self._kwargs))
+
+    @property
+    def _rows(self) -> Rows:
+        now = self.checksum()
+        if self._latest_rows is None or self._latest_rows[0] != now:
+            self._latest_rows = now, self._find_rows()
+        return self._latest_rows[1]
+
+    def _find_rows(self) -> Rows:
         self._check_observed()
 
         def look(position: jax.Array) -> Any:
@@ -135,7 +147,8 @@ class AtDraws:
             return f"row {kept[row] - starts[site]} of {self._observed[site]} (counting from 0)"
 
         values = np.concatenate([column[0] for column in columns])[kept]
-        return kept, Observations(" and ".join(self._observed), values, name_row=name_row)
+        name = " and ".join(self._observed)
+        return kept, Observations(name, values, name_row=name_row, has_factors=self._has_factors)
 
     def observations(self) -> Observations:
         return self._rows[1]
@@ -196,17 +209,28 @@ class AtDraws:
             for name, key in zip(self._observed, keys, strict=True):
                 if name in sites:
                     site = sites[name]
+                    if call and site["is_observed"] and site["fn"].shape():
+                        site = site | {"value": jnp.zeros(site["fn"].shape())}  # not the old rows'
                     if mean:
                         found[name] = jnp.broadcast_to(_mean(site), _by_row(site).shape())
+                    elif site["is_observed"]:
+                        found[name] = _by_row(site).sample(key)
                     else:
-                        found[name] = (
-                            _by_row(site).sample(key) if site["is_observed"] else site["value"]
-                        )
+                        found[name] = site["value"]
             return found
 
         batches = self._latent(draws), _keys(draws, rng)
-        with tracing():  # refuses an index in the new data that is out of range
-            trace(lambda: responses(*jax.tree.map(lambda x: jnp.asarray(x[0]), batches)))
+        try:
+            with tracing():  # refuses an index in the new data that is out of range
+                trace(lambda: responses(*jax.tree.map(lambda x: jnp.asarray(x[0]), batches)))
+        except InputError:
+            raise
+        except (TypeError, ValueError, AttributeError, LookupError) as error:
+            raise InputError(
+                "The model fails on new_data. Give every argument that has a value for each row. "
+                "The observations are None unless given: if the model reads them, say for their "
+                f"length, give any values of the new length. It says: {error}"
+            ) from error
         found = over_draws(responses, *batches)
         for name, values in found.items():
             if np.isnan(values).any():

@@ -91,6 +91,7 @@ class NumPyroModel(AtDraws):
         self._observed = [
             n for n, site in sites.items() if n not in shapes and is_observation(site)
         ]
+        self._has_factors = any(isinstance(site.get("fn"), Unit) for site in sites.values())
         observed = [sites[name]["value"] for name in self._observed]
         self._observed_arguments = [a for a in self._named.values() if is_among(a, observed)]
         reported = [

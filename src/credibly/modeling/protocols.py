@@ -82,6 +82,8 @@ class Observations(NamedTuple):
         name_row: From a row's place in `values` to words such as `row 7 of cars.csv`.
         family: That of a formula.
         predictors: The columns of numbers that a formula explains it by.
+        groups: Each row's group, in each of a formula's groupings.
+        has_factors: Whether the density has further terms, which may or may not hold data.
         labels: Each row's level, where `values` are only places among the levels.
     """
 
@@ -91,6 +93,8 @@ class Observations(NamedTuple):
     name_row: Callable[[int], str] = "row {} (counting from 0)".format
     family: str | None = None
     predictors: Mapping[str, NDArray[Any]] = MappingProxyType({})
+    groups: Mapping[str, NDArray[np.intp]] = MappingProxyType({})
+    has_factors: bool = False
     labels: NDArray[Any] | None = None
 
 
@@ -127,6 +131,13 @@ class Predicting(Protocol):
 class WithPriors(Protocol):
     def log_priors(self, draws: Draws) -> dict[str, NDArray[np.float64]]:
         """At each draw, the log density of each prior that has no parameter of its own."""
+
+
+@runtime_checkable
+class Borrowing(Protocol):
+    """Reads data that its user may change at any time."""
+
+    def checksum(self) -> int: ...
 
 
 class Recipe(NamedTuple):

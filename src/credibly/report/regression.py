@@ -53,6 +53,8 @@ def predictor_effects(model: FormulaFit, result: Result) -> list[Section]:
         "The expected response with its 95% interval, as one predictor varies. The others are at "
         f"their median or their commonest level{where}."
     )
+    if len(panels) == _MOST_PANELS or len(getattr(family, "levels", ())) > len(COLOURS):
+        caption += f" At most {_MOST_PANELS} predictors and {len(COLOURS)} responses are shown."
     return [Section("effects", "Each predictor's effect", caption, panels)]
 
 

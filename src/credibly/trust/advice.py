@@ -60,9 +60,25 @@ def spread(data: Observations, *, grows: bool) -> str:
     return "Transform the response, or try another family or link."
 
 
+def _written(name: str) -> str:
+    return name if name.replace(".", "_").isidentifier() else f"`{name}`"
+
+
 def curvature(name: str) -> str:
-    written = name if name.replace(".", "_").isidentifier() else f"`{name}`"
-    return f"Try ns({written}, df=3), or add I({written}**2)."
+    return f"Try ns({_written(name)}, df=3), or add I({_written(name)}**2)."
+
+
+def trend(name: str) -> str:
+    return (
+        f"Widen any prior or bound that holds its coefficient back, or add {_written(name)} as a "
+        "plain term."
+    )
+
+
+def varying_slope(name: str, grouping: str) -> str:
+    return (
+        f"Let it vary, as in ({_written(name)} | {':'.join(map(_written, grouping.split(':')))})."
+    )
 
 
 def shape(data: Observations) -> str:

@@ -4,9 +4,11 @@ Each check compares a discrepancy of the data with that of a replicate, draw by 
 and Stern 1996). It reports only a difference that is both beyond chance and large enough to matter.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import islice
 
 import numpy as np
+from scipy import sparse
 from scipy.special import kolmogi, ndtri
 
 from credibly.errors import listed
@@ -18,6 +20,7 @@ MOST_ROWS = 10_000
 _EXTREMES = 10  # of the rows beyond those, at each end, which are still checked as outliers
 _LEVEL = 0.005  # of each check
 _LEAST_VARIANCE_OF_COUNT = 0.05
+_MOST_SLOPES = 30
 _NAMED = 3
 
 
@@ -61,13 +64,18 @@ class Misfit:
 
     def findings(self) -> list[str]:
         if self._is_binary:
-            return list(self._curvature())
+            return self._structure()
         if self._data.labels is not None:
-            return [*self._curvature(), *self._calibration()]
+            return [*self._structure(), *self._calibration()]
         dispersion = list(self._dispersion())
         shape = [*dispersion, *self._zeros(), *self._skew()]
-        local = [] if dispersion else [*self._outliers(), *self._spread(), *self._curvature()]
+        local = [] if dispersion else [*self._outliers(), *self._spread(), *self._structure()]
         return [*(shape or self._calibration()), *local]
+
+    def _structure(self) -> list[str]:
+        rows, tamed = self._rows[:MOST_ROWS], np.clip(self._residuals, -5, 5)
+        columns = {k: np.clip(_standard(x[rows]), -3, 3) for k, x in self._data.predictors.items()}
+        return [*self._trends(columns, tamed), *self._varying_slopes(columns, tamed)]
 
     def _dispersion(self) -> Iterator[str]:
         observed, replicated = np.mean(self._residuals**2, axis=2)
@@ -86,6 +94,9 @@ class Misfit:
     def _zeros(self) -> Iterator[str]:
         observed, replicated = np.mean(self._y == 0), np.mean(self._replicates == 0, axis=1)
         excess = observed - replicated.mean()
+        if not self._is_whole:  # rounding gives every value a share, so 0 must stand out
+            others = np.unique(self._y[self._y != 0], return_counts=True)[1]
+            excess -= 2 * others.max(initial=0) / len(self._y)
         if excess > max(0.01, 0.1 * observed) and _is_beyond_chance(observed, replicated):
             yield (
                 f"{self._data.name} has excess zeros: {observed:.0%} of rows, where the model "
@@ -129,21 +140,45 @@ class Misfit:
                 f"{advice.spread(self._data, grows=errors > 0)}"
             )
 
-    def _curvature(self) -> Iterator[str]:
-        predictors, bent = self._data.predictors, []
-        tamed = np.clip(self._residuals, -5, 5)
-        for name, column in predictors.items():
-            x = np.clip(_standard(column[self._rows[:MOST_ROWS]]), -3, 3)
-            if len(np.unique(x)) > 2:
-                bend = np.linalg.qr(np.vander(x, 3, increasing=True))[0][:, 2]
-                errors = abs(_in_standard_errors(*(tamed @ bend)))
-                if errors > max(-ndtri(_LEVEL / 2 / len(predictors)), 0.05 * np.sqrt(len(x))):
-                    bent.append(name)
+    def _trends(self, columns: Mapping[str, Floats], residuals: Floats) -> Iterator[str]:
+        sloped, bent = [], []
+        for name, x in columns.items():
+            limit = max(-ndtri(_LEVEL / 2 / len(columns)), 0.05 * np.sqrt(len(x)))
+            shapes = np.linalg.qr(np.vander(x, min(len(np.unique(x)), 3), increasing=True))[0]
+            errors = [abs(_in_standard_errors(*(residuals @ shape))) for shape in shapes.T[1:]]
+            if len(errors) == 2 and errors[1] > limit:
+                bent.append(name)
+            elif errors and errors[0] > limit:
+                sloped.append(name)
         if bent:
             yield (
                 f"The residuals of {self._data.name} bend with {listed(bent, _NAMED)}, so the "
                 f"model misses a curve. {advice.curvature(bent[0])}"
             )
+        if sloped:
+            yield (
+                f"The residuals of {self._data.name} still rise or fall with "
+                f"{listed(sloped, _NAMED)}. {advice.trend(sloped[0])}"
+            )
+
+    def _varying_slopes(self, columns: Mapping[str, Floats], residuals: Floats) -> Iterator[str]:
+        by_row = np.ascontiguousarray(residuals.reshape(-1, residuals.shape[2]).T)
+        for grouping, all_groups in self._data.groups.items():
+            groups, varying = all_groups[self._rows[:MOST_ROWS]], []
+            for name, x in islice(columns.items(), _MOST_SLOPES):
+                within = x - np.bincount(groups, x)[groups] / np.bincount(groups)[groups]
+                norms = np.sqrt(np.bincount(groups, within**2) + 1e-9)
+                slopes = sparse.csr_array((within / norms[groups], (groups, np.arange(len(x)))))
+                observed, replicated = (slopes @ by_row).var(axis=0).reshape(2, -1)
+                is_large = np.ptp(within) > 1e-6 and np.median(observed / replicated) > 1.5
+                if is_large and _in_standard_errors(observed, replicated) > 4:
+                    varying.append(name)
+            if varying:
+                yield (
+                    f"The effect of {listed(varying, _NAMED)} differs between levels of "
+                    f"{grouping}, so its interval is too narrow. "
+                    f"{advice.varying_slope(varying[0], grouping)}"
+                )
 
     def _calibration(self) -> Iterator[str]:
         """LOO-PIT, by truncated importance sampling (Ionides 2008)."""

@@ -22,6 +22,15 @@ def test_printing_shows_every_prior():
     ]
 
 
+def test_a_prior_for_a_term_is_for_each_of_its_coefficients_that_has_none(frame):
+    priors = {"colour[red]": "Normal(1, 2)", "colour": "Normal(0, 3)"}
+    words = cb.from_formula("y ~ colour * x", frame, priors=priors).specification.priors.words
+    assert {name: text for name, text in words.items() if "given" in text} == {
+        "colour[green]": "Normal(loc=0, scale=3), as given",
+        "colour[red]": "Normal(loc=1, scale=2), as given",
+    }
+
+
 @pytest.fixture
 def slope_of(values_of):
     return lambda model: values_of(model, np.zeros(2))[0]["x"]
@@ -84,7 +93,7 @@ def test_a_wrong_family_or_link(formula, options, message, frame):
         ([dist.Normal()], "must be a dict"),
         ({"x": (0, 1)}, "Give a NumPyro distribution"),
         ({"intercept": dist.Normal()}, "Did you mean 'Intercept'"),
-        ({"size": dist.Normal()}, r"Did you mean 'size\[small\]'"),
+        ({"size[smal]": dist.Normal()}, r"Did you mean 'size\[small\]'"),
         ({"x": dist.Poisson(1)}, "continuous distribution of one number"),
         ({"x": dist.Normal(np.zeros(2))}, r"shape \(2,\)"),
         ({"sigma": dist.Normal(1, 1)}, "allows negative values"),

@@ -60,6 +60,27 @@ def test_a_new_group_is_drawn_once_from_the_distribution_of_groups(post):
     assert abs(np.mean(standard[0] * standard[1])) < 4 / np.sqrt(first.size)
 
 
+def test_an_average_group_has_no_effect_and_needs_no_column(post):
+    average = post.predict(NEW.drop(columns="k"), kind="mean", groups=False)[..., 0]
+    own = post.predict(NEW, kind="mean")[..., 0]
+    np.testing.assert_allclose(own - average, post.draws["1|k"][..., 1], atol=1e-9)
+
+
+def test_new_rows_that_need_a_second_look(frame):
+    model = cb.from_formula("y ~ bs(z, df=4) + I(colour == 'red')", frame)
+    draws = dict.fromkeys(model.specification.reported, np.ones(1))
+    for change, message in [({"z": 50}, "runs wild beyond"), ({"colour": "Red"}, "only in case")]:
+        with pytest.warns(cb.CrediblyWarning, match=message):
+            model.predict(draws, NEW.assign(**change), True, None)
+
+
+def test_an_impossible_mean_spoils_only_its_own_entry(frame):
+    model = cb.from_formula("k ~ x", frame, "poisson", link="identity")
+    means = model._fitted({"Intercept": np.zeros(1), "x": np.ones(1)}).response(slice(None), None)
+    np.testing.assert_array_equal(means[0], frame.x.where(frame.x > 0))
+    assert np.isnan(means).any()
+
+
 def test_the_seed_decides_the_draws(post):
     first, again, other = (post.predict(NEW, seed=seed) for seed in (1, 1, 2))
     assert (first == again).all()
@@ -111,6 +132,7 @@ def test_levels_are_predicted_as_labels_with_their_probabilities(frame, tmp_path
         (NEW.assign(x=[1, np.nan]), {}, "Cannot predict 1 of 2 rows.*'x'"),
         (NEW.assign(x=["low", "high"]), {}, "held numbers in the fit"),
         (NEW.rename(columns={"colour": "color"}), {}, "'colour'"),
+        (NEW.drop(columns="k"), {}, "groups=False"),
         (NEW, {"kind": "means"}, "Did you mean 'mean'"),
         (NEW.sample(300_000, replace=True, random_state=0), {}, "Predict fewer rows"),
     ],

@@ -12,6 +12,7 @@ import credibly as cb
         ("y = x", "needs a response"),
         ("~ x", "needs a response"),
         ("y ~ x +", "Cannot read the formula"),
+        ("y ~ (0) / x", "no term on one side"),
         ("y ~ x ~ z", "Cannot read the formula"),
         ("y ~ log(x", "Cannot read the formula"),
         ("y ~ (x + z]", "only round brackets"),

@@ -81,6 +81,7 @@ def encode(formula: Formula, values: Values) -> Rows:
     for grouping in groupings:
         cautions += look_alikes(grouping.name, Labels(grouping.index, grouping.levels))
     offset = sum((values.numbers(f, "An offset") for f in formula.offsets), np.zeros(count))
+    cautions += values.cautions
     return Rows(build_design(formula.terms, evaluated, count), offset, groupings, cautions)
 
 

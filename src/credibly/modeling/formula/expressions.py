@@ -9,7 +9,7 @@ import numpy as np
 
 from credibly.errors import InputError, listed, unknown
 from credibly.modeling.formula import splines
-from credibly.modeling.formula.columns import Array, Labels, as_labels, quote
+from credibly.modeling.formula.columns import Array, Labels, as_labels, look_alikes, quote
 from credibly.modeling.formula.memory import Memory
 from credibly.modeling.formula.syntax import Factor
 from credibly.modeling.formula.table import Table
@@ -60,15 +60,16 @@ class Values:
 
     def __init__(self, table: Table, memory: Memory) -> None:
         self.table, self.memory = table, memory
+        self.cautions: list[str] = []
 
     def of(self, factor: Factor) -> Array | Labels:
         """A spline has a second axis."""
         with np.errstate(all="ignore"):
-            return _Walk(factor, self.table, self.memory).value(factor.tree)
+            return _Walk(factor, self).value(factor.tree)
 
     def labels(self, factor: Factor) -> Labels:
         with np.errstate(all="ignore"):
-            return _Walk(factor, self.table, self.memory).labels(factor.tree)
+            return _Walk(factor, self).labels(factor.tree)
 
     def numbers(self, factor: Factor, needed_by: str, advice: str = "Give numbers.") -> Array:
         value = self.of(factor)
@@ -87,8 +88,9 @@ def _one_column(value: Array, factor: Factor) -> Array:
 
 
 class _Walk:
-    def __init__(self, factor: Factor, table: Table, memory: Memory) -> None:
-        self._factor, self._table, self._memory = factor, table, memory
+    def __init__(self, factor: Factor, values: Values) -> None:
+        self._factor, self._table, self._memory = factor, values.table, values.memory
+        self._cautions = values.cautions
 
     def value(self, node: ast.expr) -> Any:
         columns = self._factor.columns
@@ -154,6 +156,12 @@ class _Walk:
                 )
             return learn(x, **options)
 
+        low, high = self._memory.recall(("range", ast.dump(call)), lambda: (x.min(), x.max()))
+        if function == "bs" and (outside := (x < low) | (x > high)).any():
+            self._cautions.append(
+                f"{self._factor.name} was fitted from {low:g} to {high:g}, and runs wild beyond, "
+                f"as in {self._table.row(int(outside.argmax()))}. ns() goes on straight."
+            )
         return self._memory.recall(ast.dump(call), basis)(x)
 
     def labels(self, node: ast.expr) -> Labels:
@@ -177,6 +185,7 @@ class _Walk:
             match label, op:
                 case ast.Constant(value=str(level)), ast.Eq() | ast.NotEq():
                     labels = self.labels(column)
+                    self._cautions += look_alikes(self._factor.name, labels)
                     if level not in labels.levels:
                         raise unknown(f"level in {self._factor.name}:", level, labels.levels)
                     return _OPERATORS[type(op)](labels.codes, labels.levels.index(level)) * 1.0

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Collection, Mapping
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -58,7 +60,8 @@ class FormulaFit:
             table.row,
             family.title,
             numeric_predictors(self.specification),
-            family.labelled(family.y.astype(int)) if isinstance(family, Choice) else None,
+            {grouping.name: grouping.index for grouping in self.specification.rows.groupings},
+            labels=family.labelled(family.y.astype(int)) if isinstance(family, Choice) else None,
         )
 
     def observations(self) -> Observations:
@@ -66,19 +69,30 @@ class FormulaFit:
 
     def log_likelihood(self, draws: Draws, rows: NDArray[np.intp]) -> Array:
         fitted, family = self._fitted(draws), self.specification.family
+        parts = (rows[chunk] for chunk in fitted.chunks(len(rows)))
         with np.errstate(all="ignore"):
-            return family.log_likelihood(family.y[rows], fitted.eta(rows), fitted.given(rows))
+            return np.hstack(
+                [family.log_likelihood(family.y[p], fitted.eta(p), fitted.given(p)) for p in parts]
+            )
 
     def replicate(
         self, draws: Draws, rows: NDArray[np.intp], rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """A level counts as its place among the levels."""
         fitted, family = self._fitted(draws), self.specification.family
-        eta, given = fitted.eta(rows), fitted.given(rows)
-        mean = family.mean(eta, given)
-        if isinstance(family, Choice):
-            mean = mean @ np.arange(len(family.levels))
-        return mean, family.draw(rng, eta, given) * 1.0
+        means, replicates = [], []
+        for chunk in fitted.chunks(len(rows)):
+            eta, given = fitted.eta(rows[chunk]), fitted.given(rows[chunk])
+            mean = family.mean(eta, given)
+            means.append(mean @ np.arange(mean.shape[2]) if isinstance(family, Choice) else mean)
+            replicates.append(family.draw(rng, eta, given))
+        return np.hstack(means), np.hstack(replicates, dtype=np.float64)
+
+    def without_groups(self) -> "FormulaFit":
+        """For predictions in which every group effect is 0."""
+        specification = copy(self.specification)
+        specification.formula = replace(specification.formula, groups=())
+        return FormulaFit(specification)
 
     def predict(self, draws: Draws, new_data: Any, mean: bool, rng: np.random.Generator) -> Any:
         return predict(self.specification, draws, new_data, mean, rng)

@@ -57,17 +57,23 @@ class Predictions:
             own["cutpoints"] = self.draws["cutpoints"]
         return own | {name: column[chosen] for name, column in self.known.items()}
 
-    def chunks(self) -> Iterator[slice]:
-        size = max(1, _CHUNK_NUMBERS // int(np.prod(self._shape)))
-        return (slice(start, start + size) for start in range(0, len(self.rows.offset), size))
+    def chunks(self, rows: int) -> Iterator[slice]:
+        size = max(1, _CHUNK_NUMBERS // (self._shape[0] * _width(self.family)))
+        return (slice(start, start + size) for start in range(0, rows, size))
 
     def response(self, chosen: Any, rng: np.random.Generator | None) -> NDArray[Any]:
         """A draw of it, or without `rng` its mean; NaN where the link allows no mean."""
         family, eta, given = self.family, self.eta(chosen), self.given(chosen)
+        impossible = (eta <= 0) & (family.links[0] == "log" != family.link.name)
+        eta[impossible] = 1
         with np.errstate(all="ignore"):
-            if "log" in family.links[:1] and family.link.name != "log" and (eta <= 0).any():
-                return np.where(eta > 0, 0.0, np.nan)
-            return family.mean(eta, given) if rng is None else family.draw(rng, eta, given)
+            values = family.mean(eta, given) if rng is None else family.draw(rng, eta, given)
+        return np.where(impossible, np.nan, values) if impossible.any() else values
+
+
+def _width(family: Family) -> int:
+    """The numbers in one row's mean."""
+    return len(family.levels) if isinstance(family, Choice) else 1
 
 
 def read_new_rows(specification: Specification, new_data: Any) -> Table:
@@ -76,6 +82,14 @@ def read_new_rows(specification: Specification, new_data: Any) -> Table:
     names = list(dict.fromkeys([*formula.predictors, *columns_of(trials_of(formula.response))]))
     if not names and len(table.frame):
         return table
+    for name in columns_of(factor for group in formula.groups for factor in group.by):
+        try:
+            table.locate(name)
+        except InputError as error:
+            raise InputError(
+                f"{error} For a new group, give any new label. For an average one, say "
+                "groups=False or --no-groups."
+            ) from None
     complete, cautions = table.complete(names)
     if len(complete.frame) < len(table.frame):
         where = cautions[0].replace("Dropped", "Cannot predict", 1)
@@ -88,7 +102,7 @@ def for_new_rows(
 ) -> Predictions:
     values = Values(table, specification.memory)
     rows, extended = specification.encode(values), dict(draws)
-    for caution in rows.cautions:
+    for caution in dict.fromkeys(rows.cautions):
         if caution not in specification.cautions:  # a new group that looks like a known one
             warnings.warn(caution, CrediblyWarning, stacklevel=5)
     for grouping in rows.groupings:
@@ -123,13 +137,13 @@ def responses(
     predictions: Predictions, table: Table, rng: np.random.Generator | None
 ) -> Iterator[NDArray[Any]]:
     """Of consecutive chunks of rows. A level is its place among the levels."""
-    for chunk in predictions.chunks():
+    for chunk in predictions.chunks(len(table.frame)):
         values = predictions.response(chunk, rng)
         if (broken := ~np.isfinite(values).all(axis=(0, *range(2, values.ndim)))).any():
             raise InputError(
                 f"The fit gives {predictions.family.name!r} no possible mean in "
                 f"{table.row(chunk.start + int(broken.argmax()))}, which lies far from the fitted "
-                "rows. Check its values, or fit with the family's default link."
+                "rows or in a new group. Check its values, or fit with the family's default link."
             )
         yield values
 
@@ -138,7 +152,8 @@ def predict(
     specification: Specification, draws: Draws, new_data: Any, mean: bool, rng: np.random.Generator
 ) -> NDArray[Any]:
     table = specification.table if new_data is None else read_new_rows(specification, new_data)
-    _check_size(len(table.frame) * len(next(iter(draws.values()))))
-    predictions, family = for_new_rows(specification, table, draws, rng), specification.family
+    family, count = specification.family, len(next(iter(draws.values())))
+    _check_size(len(table.frame) * count * (_width(family) if mean else 1))
+    predictions = for_new_rows(specification, table, draws, rng)
     values = np.concatenate(list(responses(predictions, table, None if mean else rng)), axis=1)
     return family.labelled(values) if isinstance(family, Choice) and not mean else values

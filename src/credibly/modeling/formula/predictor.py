@@ -76,6 +76,10 @@ class Predictor:
         ]
 
         self.base, self.own = rows.offset + basis.columns @ rough.mean, rough.own
+        if family.as_normal() is not None and not self._groups:
+            # A prior that has moved a coefficient since the approximation leaves more noise.
+            freedom = len(self.base) - len(maps)
+            self.own = family.estimate(self.base, np.zeros_like(self.base), freedom, self.own)
         self._offset, self._map = basis.to_coefficients @ rough.mean, basis.to_coefficients @ root
         prior_rows, prior_means = (x[priors.is_normal] for x in priors.standardising(basis))
         self._prior_offset = prior_rows @ rough.mean - prior_means

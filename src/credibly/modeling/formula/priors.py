@@ -1,5 +1,6 @@
 """The priors of a regression: defaults that scale with the data, and the user's own."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,7 +39,7 @@ class Priors:
         if isinstance(given, Mapping):
             given = {k: read_prior(p) if isinstance(p, str) else p for k, p in given.items()}
         check_priors(given, "priors")
-        self.given: Mapping[str, Any] = upcast(dict(given))
+        self.given: Mapping[str, Any] = upcast(_by_coefficient(given, rows.design.names))
         design, centred = rows.design, bool(rows.design.baseline.any())
         self.location, spread = family.extent(rows.offset, centred)
         # With a column's plain sd, the prior would fight the data in `year * group`, whose
@@ -110,6 +111,13 @@ class Priors:
         """`rows @ weights - means` is standard normal, for the weights of the basis."""
         rows = np.where(self.at_means[:, None], basis.to_centred, basis.to_coefficients)
         return rows / self.sds[:, None], self.means / self.sds
+
+
+def _by_coefficient(given: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
+    """A prior for a term, such as `colour`, is for each of its coefficients that has none."""
+    terms = {name: re.sub(r"\[.*?\](?=:|$)", "", name) for name in names}
+    found = {name: given[term] for name, term in terms.items() if term in given}
+    return found | {k: prior for k, prior in given.items() if k in names or k not in terms.values()}
 
 
 def _per_unit(to_coefficients: Array) -> Array:

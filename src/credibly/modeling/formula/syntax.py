@@ -213,7 +213,10 @@ def _expand(masked: str) -> list[list[list[str]]]:
     parser = DefaultFormulaParser(feature_flags={"twosided"})
     inert = _without_code(masked)
     _check_expansion(parser.get_ast(inert))
-    sides = parser.get_terms(inert)
+    try:
+        sides = parser.get_terms(inert)
+    except TypeError:
+        raise SyntaxError("an operator has no term on one side") from None
     if not hasattr(sides, "lhs"):
         raise SyntaxError("~ must stand between the response and the predictors")
     return [[_codes(term) for term in side] for side in (sides.lhs, sides.rhs)]

@@ -57,7 +57,7 @@ class Table:
 
     def row(self, position: int) -> str:
         label = self.frame.index[position]
-        return f"row {label} of {self.path}" if self.path else f"row {label} (by the index)"
+        return f"row {label} of {self.path.name}" if self.path else f"row {label} (by the index)"
 
     def complete(self, names: list[str]) -> tuple["Table", list[str]]:
         """The named columns without the rows that miss a value, and a caution if any did."""

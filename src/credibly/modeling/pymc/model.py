@@ -81,6 +81,9 @@ class PyMCModel:
             values[centring.intercept] -= centring.shift(values)
         return Evaluation(terms, values)
 
+    def checksum(self) -> int:
+        return self._now().checksum
+
     def observations(self) -> Observations:
         with without_compilers():
             return self._now().observations
@@ -113,7 +116,7 @@ class PyMCModel:
         """PyMC knows no expectations, so its typical value stands in."""
         columns = self._free(draws).values()
         with without_compilers():
-            simulate = self._now().simulator(rng)
+            simulate = self._now().simulator(int(rng.integers(2**31)))
             found = [[x[rows] for x in simulate(*draw)] for draw in zip(*columns, strict=True)]
         typical, replicates = np.swapaxes(found, 0, 1)
         return typical, replicates

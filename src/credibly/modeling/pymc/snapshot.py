@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from credibly.errors import InputError, listed
+from credibly.modeling.arguments import checksum
 from credibly.modeling.protocols import Evaluation, Layout, Observations, Term
 from credibly.modeling.pymc.function import Function
 
@@ -86,6 +87,10 @@ class Snapshot:
             model.check_bounds,
         )
 
+    @cached_property
+    def checksum(self) -> int:
+        return checksum(list(self._data.values()))
+
     def is_current(self) -> bool:
         return self._names == list(self._model.named_vars) and all(
             _same(v.get_value(borrow=True), value) for v, value in self._data.items()
@@ -156,6 +161,7 @@ class Snapshot:
             np.concatenate(columns),
             discrete.pop() if len(discrete) == 1 else None,
             name_row,
+            has_factors=bool(model.potentials),
         )
 
     def _densities(self, variables: Sequence[Any]) -> Function:
@@ -186,7 +192,7 @@ class Snapshot:
         roots = [rv for rv in free if set(free).isdisjoint(ancestors(rv.owner.inputs))]
         return [rv.name for rv in roots], self._densities(roots)
 
-    def simulator(self, rng: np.random.Generator) -> Callable[..., Any]:
+    def simulator(self, seed: int) -> Callable[..., Any]:
         """From the free variables to a typical value and a replicate of each row, in NumPy."""
         from pymc.distributions.distribution import support_point
         from pymc.pytensorf import compile as compile_graph
@@ -202,7 +208,7 @@ class Snapshot:
             others = {o: model.rvs_to_values[o] for o in model.observed_RVs if o is not rv}
             outputs += graph_replace([typical, rv], natural | others, strict=False)
         function = compile_graph(
-            list(natural.values()), list(map(_tensor, outputs)), rng, on_unused_input="ignore"
+            list(natural.values()), list(map(_tensor, outputs)), seed, on_unused_input="ignore"
         )
 
         def simulate(*values: Any) -> Any:
