@@ -195,6 +195,13 @@ def require(
         )
 
 
+def read_positive(family: type[Family], response: Factor, values: Values) -> Array:
+    y = read_numbers(family, response, values)
+    needs = f"The {family.title} family needs positive numbers"
+    require(y > 0, needs, response.name, y, values, "Choose another family.")
+    return y
+
+
 def read_counts(family: type[Family], response: Factor, values: Values) -> Array:
     y = read_numbers(family, response, values)
     needs = f"The {family.title} family needs whole numbers from 0"

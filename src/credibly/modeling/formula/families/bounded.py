@@ -8,7 +8,14 @@ from numpyro import distributions as dist
 
 from credibly.modeling.formula.columns import Array
 from credibly.modeling.formula.expressions import Values
-from credibly.modeling.formula.families.base import Family, Given, Own, read_numbers, require
+from credibly.modeling.formula.families.base import (
+    Family,
+    Given,
+    Own,
+    read_numbers,
+    read_positive,
+    require,
+)
 from credibly.modeling.formula.families.links import FOR_PROBABILITIES, Link
 from credibly.modeling.formula.families.operations import NUMPY, Operations
 from credibly.modeling.formula.syntax import Factor
@@ -25,10 +32,7 @@ class Gamma(Family):
 
     @classmethod
     def read(cls, response: Factor, values: Values, link: Link) -> Self:
-        y = read_numbers(cls, response, values)
-        needs, fix = "The gamma family needs positive numbers", "Choose another family."
-        require(y > 0, needs, response.name, y, values, fix)
-        return cls(response.name, link, y)
+        return cls(response.name, link, read_positive(cls, response, values))
 
     def log_density(self, o: Operations, y: Any, eta: Any, given: Given) -> Any:
         log_ratio = o.xp.log(y) - self.link.log_mean(o, eta)

@@ -16,7 +16,7 @@ from credibly.modeling.formula.families.base import (
     Own,
     moments,
     read_numbers,
-    require,
+    read_positive,
 )
 from credibly.modeling.formula.families.links import Link
 from credibly.modeling.formula.families.operations import NUMPY, Operations
@@ -90,10 +90,7 @@ class LogNormal(Gaussian):
 
     @classmethod
     def read(cls, response: Factor, values: Values, link: Link) -> Self:
-        y = read_numbers(cls, response, values)
-        needs, fix = "The lognormal family needs positive numbers", "Choose another family."
-        require(y > 0, needs, response.name, y, values, fix)
-        return cls(response.name, link, y)
+        return cls(response.name, link, read_positive(cls, response, values))
 
     def _measured(self, o: Operations, y: Any) -> Any:
         return o.xp.log(y)
