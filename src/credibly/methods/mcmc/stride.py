@@ -19,6 +19,7 @@ _REJECTION_POWER = 2.5  # of the step size; 2 in the limit, and more for long st
 
 _TRIAL_DRAWS = (60, 120, 180, 180)  # by the number of times that the step size has been cut
 _CUT = 0.7
+_ROUGH_ACCEPT, _ROUGH_SHARE, _ROUGH_TRIAL_DRAWS = 0.3, 0.01, 200
 _SHORTEST_TIME = 3.6
 _MOST_DOUBLINGS = 2
 _SLOW = 0.4  # the correlation of consecutive draws
@@ -44,6 +45,11 @@ def _turns_too_soon(trial: Segment) -> bool:
     energy_fraction = 2 * (1 - _correlation(trial.statistic("energy")))
     slowest = _correlation(trial.positions).max()
     return bool(slowest > _SLOW and energy_fraction > _LEAST_ENERGY_FRACTION)
+
+
+def _is_rough(trial: Segment) -> bool:
+    """Trajectories that nearly fail are commoner than divergences, so a short trial shows them."""
+    return bool(np.mean(trial.statistic("acceptance_rate") < _ROUGH_ACCEPT) > _ROUGH_SHARE)
 
 
 def tune_stride(
@@ -81,6 +87,8 @@ def tune_stride(
         trial = run(_TRIAL_DRAWS[cuts])
         cut = target_accept is None and bool(trial.statistic("diverging").any())
         lengthen = doublings < _MOST_DOUBLINGS and _turns_too_soon(trial)
+        if target_accept is None and not (cut or lengthen) and _is_rough(trial):
+            cut = bool(run(_ROUGH_TRIAL_DRAWS).statistic("diverging").any())
         if not (cut or lengthen):
             break
         if lengthen:
