@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from credibly import Posterior
 
 Stored = Annotated[Path, typer.Argument(metavar="POSTERIOR", help="A file from fit --out.")]
-_KINDS = ("response", "mean")
 _CLEAR_GAP = 4.0  # a smaller difference in elpd is of no use, whatever its standard error
 
 
@@ -53,10 +52,11 @@ def predict(
 ) -> None:
     """Predict new rows. Prints them as CSV, with a mean, an sd and a 95% interval."""
     with output.plain_failures(), output.plain_warnings():
+        from credibly.fitting.posterior import PREDICTION_KINDS
         from credibly.fitting.prediction_table import prediction_table
 
-        if kind not in _KINDS:
-            raise unknown("--kind", kind, _KINDS)
+        if kind not in PREDICTION_KINDS:
+            raise unknown("--kind", kind, PREDICTION_KINDS)
         if out is not None and out.suffix.lower() in (".xlsx", ".xls", ".parquet"):
             raise InputError(f"--out writes CSV. Choose a name such as {out.with_suffix('.csv')}.")
         paths.check_destinations({"--out": out}, [stored, file])

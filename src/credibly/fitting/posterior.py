@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     import xarray
     from matplotlib.figure import Figure
 
-_KINDS = ("response", "mean")
+PREDICTION_KINDS = ("response", "mean")
 
 
 class _Draws(Mapping[str, NDArray[Any]]):
@@ -154,8 +154,8 @@ class Posterior:
         Returns:
             An array, or for a NumPyro model with several observed sites a dict of arrays.
         """
-        if kind not in _KINDS:
-            raise unknown("kind", kind, _KINDS)
+        if kind not in PREDICTION_KINDS:
+            raise unknown("kind", kind, PREDICTION_KINDS)
         check_integer("seed", seed, 0)
         if not isinstance(model := self._fitted("predict"), Predicting):
             raise InputError("Only a model from from_formula or from_numpyro can predict.")

@@ -16,7 +16,7 @@ from credibly.errors import InputError, unknown
 from credibly.modeling.arguments import checksum
 from credibly.modeling.mapping import over_draws
 from credibly.modeling.precision import upcast
-from credibly.modeling.protocols import Draws, Evaluation, Layout, Observations
+from credibly.modeling.protocols import Draws, Evaluation, Layout, Observations, one_number_per_row
 from credibly.modeling.raw_effects import without_raw_effects
 from credibly.modeling.sites import Site, scan_index
 from credibly.modeling.tracing import tracing
@@ -56,10 +56,8 @@ def _log_likelihood(site: Site) -> jax.Array:
 
 
 def _numbers(site: Site, value: Any) -> jax.Array:
-    """One number for each row. If a row has several, their order matters to it."""
     fn = _by_row(site)
-    rows = jnp.broadcast_to(value, fn.shape()).reshape(int(np.prod(fn.batch_shape)), -1)
-    return rows @ np.sqrt(np.arange(1, rows.shape[1] + 1))
+    return one_number_per_row(jnp.broadcast_to(value, fn.shape()), int(np.prod(fn.batch_shape)))
 
 
 def _mean(site: Site) -> Any:

@@ -98,6 +98,12 @@ class Observations(NamedTuple):
     labels: NDArray[Any] | None = None
 
 
+def one_number_per_row(values: Any, rows: int) -> Any:
+    """For `Observations.values`. If a row has several numbers, their order matters to it."""
+    table = values.reshape(rows, -1)
+    return table @ np.sqrt(np.arange(1, table.shape[1] + 1))
+
+
 @runtime_checkable
 class Pointwise(Protocol):
     """A likelihood that is a product over rows."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from credibly.errors import InputError, listed
 from credibly.modeling.arguments import checksum
-from credibly.modeling.protocols import Evaluation, Layout, Observations, Term
+from credibly.modeling.protocols import Evaluation, Layout, Observations, Term, one_number_per_row
 from credibly.modeling.pymc.function import Function
 
 
@@ -125,9 +125,7 @@ class Snapshot:
         return jax.eval_shape(arrays, self.centre)
 
     def _numbers(self, rv: Any, values: Any) -> Any:
-        """A row of several numbers needs one that stands for it; their order must matter."""
-        rows = np.reshape(values, (prod(self._shapes[0][rv.name].shape), -1))
-        return rows @ np.sqrt(np.arange(1, rows.shape[1] + 1))
+        return one_number_per_row(np.asarray(values), prod(self._shapes[0][rv.name].shape))
 
     @cached_property
     def observations(self) -> Observations:
