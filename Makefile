@@ -5,8 +5,9 @@ BIN := .venv/bin
 # An environment is brought up to date in place. Its stamp says when that last succeeded.
 READY := .venv/.ready
 PEERS_READY := .venv-peers/.ready
+DEEP_PEERS_READY := .venv-peers-deep/.ready
 
-.PHONY: demo test lint bench bench-regression setup
+.PHONY: demo test test-slow lint bench bench-regression bench-networks setup
 
 demo: $(READY)
 	@mkdir -p build
@@ -14,7 +15,10 @@ demo: $(READY)
 	$(BIN)/credibly fit build/anes96.csv "vote ~ PID + selfLR + age + educ + income" --family bernoulli
 
 test: $(READY)
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 -m "not slow"
+
+test-slow: $(READY)
+	$(BIN)/python -m pytest -n 2 -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -31,9 +35,13 @@ bench-regression: $(READY) $(PEERS_READY)
 	$(BIN)/python -m benchmarks.criticism
 	$(BIN)/python -m benchmarks.regression --peers .venv-peers/bin/python
 
+bench-networks: $(READY) $(DEEP_PEERS_READY)
+	$(BIN)/python -m benchmarks.networks.many_classes
+	$(BIN)/python -m benchmarks.networks.post_hoc --peers .venv-peers-deep/bin/python
+
 setup: $(READY)
 
-.venv/bin/pip .venv-peers/bin/pip:
+.venv/bin/pip .venv-peers/bin/pip .venv-peers-deep/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("credibly needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.11")'
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
@@ -43,4 +51,8 @@ $(READY): pyproject.toml constraints.txt | .venv/bin/pip
 
 $(PEERS_READY): benchmarks/peers.txt | .venv-peers/bin/pip
 	.venv-peers/bin/python -m pip install --quiet --requirement benchmarks/peers.txt
+	@touch $@
+
+$(DEEP_PEERS_READY): benchmarks/networks/peers.txt | .venv-peers-deep/bin/pip
+	.venv-peers-deep/bin/python -m pip install --quiet --no-deps --requirement $<
 	@touch $@

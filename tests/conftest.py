@@ -1,5 +1,7 @@
 """Fixtures that several folders of tests share."""
 
+import shutil
+
 import jax
 import numpy as np
 import pytest
@@ -74,3 +76,33 @@ def assert_moments():
             assert np.abs(z).max() < 4.5, f"the {moment} is off by {z} standard errors"
 
     return check
+
+
+@pytest.fixture
+def pyplot():
+    from matplotlib import pyplot
+
+    pyplot.switch_backend("agg")
+    yield pyplot
+    pyplot.close("all")
+
+
+@pytest.fixture
+def open_page():
+    """Opens a file in a real browser, and holds it to needing no network."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+
+        def opened(path):
+            page, requests = browser.new_page(offline=True), []
+            page.on("request", lambda request: requests.append(request.url))
+            page.goto(path.as_uri())
+            assert [url for url in requests if not url.startswith("data:")] == [page.url]
+            return page
+
+        yield opened
+        browser.close()

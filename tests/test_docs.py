@@ -18,13 +18,24 @@ def read(page):
     return page.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(read(page))], ids=name_of)
-def test_the_python_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+def downloads(block):
+    return "examples.text_classifier" in block[1]
+
+
+EXAMPLES = [
+    pytest.param(page, is_slow, id=name_of(page), marks=[pytest.mark.slow] * is_slow)
+    for page in PAGES
+    for is_slow in sorted(set(map(downloads, BLOCK.finditer(read(page)))))
+]
+
+
+@pytest.mark.parametrize(("page", "is_slow"), EXAMPLES)
+def test_the_python_blocks_of_a_page_run_in_order(page, is_slow, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, namespace = read(page), {"__name__": "__main__"}
     blocks = list(BLOCK.finditer(text))
     assert len(blocks) == text.count("```python"), "a block is indented or left open"
-    for block in blocks:
+    for block in (block for block in blocks if downloads(block) == is_slow):
         padding = "\n" * text.count("\n", 0, block.start(1))  # tracebacks give the page's lines
         exec(compile(padding + block[1], str(page), "exec"), namespace)
 

@@ -32,6 +32,7 @@ def test_the_defaults_are_good_and_never_diverge(name, formula, family, seed):
     assert not post.to_datatree()["sample_stats"]["diverging"].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "formula", "family", "scale"), [(*SLEEP, 300), (*HERDS, 3)], ids=["sleep", "herds"]
 )

@@ -19,6 +19,9 @@ class Verdict:
         reasons: Sentences that name the parameters concerned and a next step.
         error: An estimate of the largest, over all scalar parameters, of
             |mean - true mean| / true sd and |log(sd / true sd)|. `None` where there is none.
+
+    A verdict from `credibly.deep` judges calibration instead. Its error is the largest gap between
+    stated and observed frequencies, and its reasons give the tolerance.
     """
 
     level: Level

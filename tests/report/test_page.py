@@ -1,13 +1,10 @@
 """The page, in a real browser where there is one, and the plots."""
 
 import shlex
-import shutil
 
-import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 from typer.testing import CliRunner
 
 import credibly as cb
@@ -48,17 +45,8 @@ def post(folder):
 
 
 @pytest.fixture
-def page(folder):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on the PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page, requests = browser.new_page(offline=True), []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto((folder / "page.html").as_uri())
-        assert [url for url in requests if not url.startswith("data:")] == [page.url]
-        yield page
-        browser.close()
+def page(folder, open_page):
+    return open_page(folder / "page.html")
 
 
 def test_the_page_has_its_parts_in_order_and_every_plot_is_drawn(page):
@@ -101,15 +89,6 @@ def test_a_notebook_gets_the_table_and_the_verdict_as_text(post):
     assert "<table>" in html
     assert "Verdict: good" in html
     assert "<script" not in html
-
-
-@pytest.fixture
-def pyplot():
-    matplotlib.use("agg")
-    from matplotlib import pyplot
-
-    yield pyplot
-    pyplot.close("all")
 
 
 def test_an_effect_is_the_expected_response_in_an_average_group(post, pyplot):

@@ -55,6 +55,7 @@ def log_tau():
     return mean, np.average((grid - mean) ** 2, weights=weights) ** 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"draws": 1000}, {"draws": 4000, "target_accept": 0.99}])
 @pytest.mark.parametrize("seed", range(6))
 def test_the_centred_eight_schools_are_good_only_if_right(log_tau, seed, options):

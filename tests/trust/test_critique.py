@@ -25,11 +25,13 @@ def overdispersed(rng, x):
     return rng.poisson(np.exp(1.2 + 0.4 * x) * rng.gamma(4, 1 / 4, len(x)))
 
 
+@pytest.mark.slow
 def test_overdispersed_counts_are_flagged_95_times_in_100():
     found = [critique_of("poisson", overdispersed, seed) for seed in range(100)]
     assert sum("negative_binomial" in text for text in found) >= 95
 
 
+@pytest.mark.slow
 def test_a_right_model_is_flagged_at_most_10_times_in_100():
     assert sum(bool(critique_of("poisson", counts, seed)) for seed in range(100)) <= 10
 

@@ -58,7 +58,7 @@ def plain_warnings() -> Iterator[list[str]]:
 
 
 def as_text(model: object, posterior: "Posterior") -> str:
-    from credibly.fitting.display import bullets
+    from credibly.common.text import bullets
 
     lines = ["Critique: too few draws to make one."]
     if findings := posterior._critique:

@@ -8,7 +8,7 @@ from credibly.errors import InputError
 
 def check_destinations(flags: Mapping[str, Path | None], inputs: Iterable[Path]) -> None:
     """Refuse, before any work, a path that cannot be written or that would cost the user a file."""
-    from credibly.results.atomic import check_writable
+    from credibly.common.atomic import check_writable
 
     taken = {path: f"the data in {path}" for path in inputs if path.exists()}
     for flag, out in flags.items():

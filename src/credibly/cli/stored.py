@@ -28,7 +28,7 @@ def _of_formula(path: Path) -> "Posterior":
 
 
 def _write_text(text: str, path: Path) -> None:
-    from credibly.results.atomic import replacing
+    from credibly.common.atomic import replacing
 
     with replacing(path) as scratch:
         # Without the byte-order mark, Excel would garble any accent.

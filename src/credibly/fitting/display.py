@@ -1,20 +1,18 @@
 """A posterior as text: the summary table, then the verdict."""
 
-import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from math import floor, isfinite, isnan, log10, prod
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from credibly.common.text import Table, judged
 from credibly.fitting.summary import COLUMNS, figures
 from credibly.results.result import Result
 from credibly.results.scalars import Scalars
 from credibly.verdict import Verdict
 
 _ROOM, _MOST_ROWS, _OF_A_LONG_ONE = 50, 200, 5
-_WIDTH = 88
 _GAP = "..."
 
 
@@ -43,15 +41,6 @@ def _cells(row: Sequence[float]) -> list[str]:
     return [*_estimates(row[:4], row[1]), *("-" if isnan(x) else f"{x:{f}}" for x, f in checks)]
 
 
-class Table(NamedTuple):
-    """The first rows of the summary, as text."""
-
-    heading: str
-    header: list[str]
-    rows: list[list[str]]
-    note: str
-
-
 def table(result: Result) -> Table:
     scalars, rows = Scalars(result), []
     entries = _shown([prod(values.shape[2:]) for values in result.draws.values()])
@@ -67,28 +56,7 @@ def table(result: Result) -> Table:
     return Table(heading, ["", *COLUMNS], rows, note * (len(entries) < len(scalars)))
 
 
-def _aligned(rows: list[list[str]]) -> list[str]:
-    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return [
-        "  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip()
-        for name, *cells in rows
-    ]
-
-
-def bullets(sentences: Iterable[str]) -> list[str]:
-    wrapper = textwrap.TextWrapper(
-        _WIDTH, "- ", "  ", break_long_words=False, break_on_hyphens=False
-    )
-    return list(map(wrapper.fill, sentences))
-
-
-def _judgement(verdict: Verdict) -> list[str]:
+def display(result: Result, verdict: Verdict) -> str:
     error = verdict.error
     estimate = f" (estimated error {error:.2g} sd)" if error is not None and isfinite(error) else ""
-    return [f"Verdict: {verdict.level}{estimate}", *bullets(verdict.reasons)]
-
-
-def display(result: Result, verdict: Verdict) -> str:
-    heading, header, rows, note = table(result)
-    lines = [heading, "", *_aligned([header, *rows]), *filter(None, [note])]
-    return "\n".join([*lines, "", *_judgement(verdict)])
+    return judged(table(result), verdict, estimate)

@@ -5,12 +5,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from credibly.common.atomic import check_writable
+from credibly.common.options import check_integer
+from credibly.common.progress import progress_bar
 from credibly.errors import CrediblyWarning
 from credibly.fitting.posterior import Posterior
-from credibly.methods.method import Method, Run, check_integer
-from credibly.methods.progress import progress_bar
+from credibly.methods.method import Method, Run
 from credibly.methods.registry import check_suits, configured
-from credibly.results.atomic import check_writable
 from credibly.results.result import Result
 from credibly.trust.chains import Examination
 from credibly.trust.unchecked import unchecked

@@ -11,14 +11,14 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from credibly.common.atomic import check_writable
+from credibly.common.options import as_path, check_integer
 from credibly.errors import InputError, listed, unknown
 from credibly.fitting.display import display, table
 from credibly.fitting.summary import summarise
-from credibly.methods.method import check_integer
 from credibly.modeling.protocols import Borrowing, Differentiable, Predicting
 from credibly.modeling.tracing import variable_shapes
 from credibly.results import axes, storage
-from credibly.results.atomic import check_writable, replacing
 from credibly.results.datatree import to_datatree
 from credibly.results.result import Result
 from credibly.results.scalars import Scalars
@@ -177,20 +177,19 @@ class Posterior:
 
         The kinds are `"intervals"`, `"ranks"`, `"predictive"`, `"effects"` and `"priors"`.
         """
-        from credibly.report.panel import as_figure  # matplotlib is slow to import
+        from credibly.common.panel import as_figure  # matplotlib is slow to import
         from credibly.report.sections import sections
 
         return as_figure(sections(self._fit, self._result, kind))
 
     def report(self, path: str | PathLike[str]) -> None:
         """Write one HTML page that needs no network: verdict, critique, table and plots."""
+        from credibly.common import html
         from credibly.report.page import page
 
-        check_writable(path := _as_path(path))
+        check_writable(path := as_path(path, "page.html"))
         result = self._with_recipe
-        html = page(self._fit, result, self._verdict, table(result), self._critique)
-        with replacing(path) as scratch:
-            scratch.write_text(html, "utf-8", "backslashreplace")
+        html.write(path, page(self._fit, result, self._verdict, table(result), self._critique))
 
     def to_datatree(self) -> "xarray.DataTree":
         """The draws and the sampler's statistics in ArviZ's layout, as a copy free to change."""
@@ -198,7 +197,7 @@ class Posterior:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a NetCDF file for `load` or ArviZ. A failed write leaves an old file whole."""
-        storage.write(_as_path(path), self._with_recipe, self._verdict)
+        storage.write(as_path(path, "post.nc"), self._with_recipe, self._verdict)
 
     def __repr__(self) -> str:
         return display(self._result, self._verdict)
@@ -207,12 +206,6 @@ class Posterior:
         from credibly.report.page import fragment
 
         return fragment(self._verdict, table(self._result))
-
-
-def _as_path(path: Any) -> Path:
-    if not isinstance(path, str | PathLike):
-        raise InputError(f"Give the path of a file, such as 'post.nc', not {type(path).__name__}.")
-    return Path(path).expanduser()
 
 
 def _check_match(model: Any, result: Result, path: Path) -> None:
@@ -245,7 +238,7 @@ def load(path: str | PathLike[str], model: Any = None) -> Posterior:
         model: The model that was fitted, which a file holds only if it is a formula. One whose
             variables have other names or shapes, or a formula's with other data, is refused.
     """
-    path = _as_path(path)
+    path = as_path(path, "post.nc")
     result, verdict = storage.read(path)
     if model is not None:
         _check_match(model, result, path)

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
-from credibly.errors import InputError
-from credibly.methods.progress import Progress
+from credibly.common.progress import Progress
 from credibly.results.result import Result
 
 
@@ -37,18 +35,3 @@ class Method(Protocol):
     """The protocol that a model must follow."""
 
     def _solve(self, model: Any, run: Run) -> Result: ...
-
-
-def check_integer(name: str, value: Any, least: int, most: float = float("inf")) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        limits = f"of at least {least}" if most == float("inf") else f"from {least} to {most:,}"
-        raise InputError(f"{name} must be a whole number {limits}, not {value!r}.")
-
-
-def check_fraction(name: str, value: Any) -> None:
-    if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise InputError(f"{name} must be a number between 0 and 1, not {value!r}.")

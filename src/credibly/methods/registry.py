@@ -1,8 +1,8 @@
 """Every method, by name."""
 
-from dataclasses import fields, replace
 from typing import Any
 
+from credibly.common.options import with_options
 from credibly.errors import InputError, listed, unknown
 from credibly.methods.mcmc.nuts import NUTS
 from credibly.methods.method import Method
@@ -20,12 +20,7 @@ def configured(method: Any, options: dict[str, Any]) -> Method:
         raise InputError(
             f'method must be a name such as "nuts" or an object such as NUTS(), not {method!r}.'
         )
-    names = [field.name for field in fields(method)]
-    for option in options:
-        if option not in names:
-            choices = [*names, "seed", "check", "progress", "checkpoint"]
-            raise unknown(f"{method.name} option", option, choices)
-    return replace(method, **options)
+    return with_options(method, options, ["seed", "check", "progress", "checkpoint"])
 
 
 def check_suits(method: Method, model: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from credibly.report.panel import BLUE, COLOURS, GREY, Panel, Section, short
+from credibly.common.panel import BLUE, COLOURS, GREY, Panel, Section, short
 from credibly.results.result import Result
 from credibly.results.scalars import Scalars
 

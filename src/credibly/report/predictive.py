@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from credibly.common.panel import BLUE, GREY, INK, Panel, Section, short
 from credibly.modeling.protocols import Observations
-from credibly.report.panel import BLUE, GREY, INK, Panel, Section, short
 from credibly.results.result import Result
 from credibly.trust.critique import can_replicate
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from credibly.common.panel import BLUE, COLOURS, INK, Panel, Section, short
 from credibly.modeling.formula.effects import Effect, effects
 from credibly.modeling.formula.families.base import Family
 from credibly.modeling.formula.families.levels import Choice
 from credibly.modeling.formula.model import FormulaFit
 from credibly.modeling.formula.prior_densities import marginal_prior, on_prior_scale
-from credibly.report.panel import BLUE, COLOURS, INK, Panel, Section, short
 from credibly.report.parameters import QUANTILES, draw_intervals
 from credibly.results.result import Result
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from credibly.common.panel import Section
 from credibly.errors import InputError, unknown
 from credibly.modeling.formula.model import FormulaFit
 from credibly.report import parameters, regression
-from credibly.report.panel import Section
 from credibly.report.predictive import predictive
 from credibly.results.result import Result
 

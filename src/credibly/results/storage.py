@@ -14,9 +14,9 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from credibly.common.atomic import replacing
 from credibly.errors import InputError
 from credibly.modeling.protocols import Axes, Recipe
-from credibly.results.atomic import replacing
 from credibly.results.datatree import group_names, to_datatree
 from credibly.results.result import Result
 from credibly.verdict import Level, Verdict

@@ -1,6 +1,7 @@
 """The next step for each kind of misfit. A model that is no formula has no family."""
 
 from credibly.modeling.protocols import Observations
+from credibly.modeling.spelling import spell
 
 _MISSING_PREDICTOR = "look for a missing predictor"
 
@@ -60,25 +61,19 @@ def spread(data: Observations, *, grows: bool) -> str:
     return "Transform the response, or try another family or link."
 
 
-def _written(name: str) -> str:
-    return name if name.replace(".", "_").isidentifier() else f"`{name}`"
-
-
 def curvature(name: str) -> str:
-    return f"Try ns({_written(name)}, df=3), or add I({_written(name)}**2)."
+    return f"Try ns({spell(name)}, df=3), or add I({spell(name)}**2)."
 
 
 def trend(name: str) -> str:
     return (
-        f"Widen any prior or bound that holds its coefficient back, or add {_written(name)} as a "
+        f"Widen any prior or bound that holds its coefficient back, or add {spell(name)} as a "
         "plain term."
     )
 
 
 def varying_slope(name: str, grouping: str) -> str:
-    return (
-        f"Let it vary, as in ({_written(name)} | {':'.join(map(_written, grouping.split(':')))})."
-    )
+    return f"Let it vary, as in ({spell(name)} | {':'.join(map(spell, grouping.split(':')))})."
 
 
 def shape(data: Observations) -> str:

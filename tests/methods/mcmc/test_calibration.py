@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pytest
 from scipy import stats
 
 import credibly as cb
@@ -37,6 +38,7 @@ def p_value(truths, draws):
     return len(counts) * stats.chisquare(counts, axis=1).pvalue.min()
 
 
+@pytest.mark.slow
 def test_ranks_are_uniform(rng):
     truths, draws = [], []
     for seed in range(FITS):

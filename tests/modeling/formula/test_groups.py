@@ -110,6 +110,7 @@ def test_the_posterior_is_that_by_quadrature(sizes, spread, rng, assert_moments)
         assert_moments(draws, overall, np.sqrt(mass @ (variance + (mean - overall) ** 2)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("each", "spread"), [(3, 0.2), (300, 1.0)], ids=["sparse", "rich"])
 def test_counts_with_varying_slopes_do_not_diverge(each, spread, rng):
     g, x = np.arange(20).repeat(each), rng.normal(size=20 * each)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from credibly.common.atomic import check_writable, replacing
 from credibly.errors import InputError, listed
 from credibly.methods.mcmc.history import History
 from credibly.methods.mcmc.metric import Floats, Metric
 from credibly.methods.mcmc.warmup import Chains
-from credibly.results.atomic import check_writable, replacing
 
 FORMAT, VERSION = "credibly-checkpoint", 1
 _MOST_TIME_WRITING = 0.1

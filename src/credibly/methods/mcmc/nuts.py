@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from credibly.common.options import check_fraction, check_integer
 from credibly.methods.mcmc.driver import sample
 from credibly.methods.mcmc.no_u_turn import NoUTurn
 from credibly.methods.mcmc.options import Sampler
-from credibly.methods.method import Run, check_fraction, check_integer
+from credibly.methods.method import Run
 from credibly.results.result import Result
 
 

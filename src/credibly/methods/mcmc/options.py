@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from credibly.methods.method import check_integer
+from credibly.common.options import check_integer
 from credibly.modeling.protocols import Differentiable
 
 _MOST_CHAINS = 1024

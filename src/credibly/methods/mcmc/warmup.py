@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from credibly.common.progress import Progress
 from credibly.methods.mcmc.crew import Crew
 from credibly.methods.mcmc.metric import Floats, Metric
 from credibly.methods.mcmc.metric_fit import fit_metric
 from credibly.methods.mcmc.program import Segment, Tuning
-from credibly.methods.progress import Progress
 
 # Draws in each window, and the most gradients for each draw. Early on, a better metric is worth
 # more than a long trajectory.

@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from credibly.errors import InputError
-from credibly.modeling.formula.syntax import spell
 from credibly.modeling.formula.table import IN_PYTHON, Table, written_with
+from credibly.modeling.spelling import spell
 
 Array = NDArray[np.float64]
 

@@ -16,6 +16,7 @@ from formulaic.parser.types import ASTNode
 
 from credibly.errors import InputError
 from credibly.modeling.formula.bars import MISPLACED, QUOTED, Bar, take_bars
+from credibly.modeling.spelling import NAME, spell
 
 MOST_CHARACTERS = 10_000
 MOST_BRACKETS = 20
@@ -23,10 +24,9 @@ MOST_DEPTH = 100
 MOST_TERMS = 5_000
 
 _EXAMPLE = 'A formula looks like "y ~ x + colour", with `backticks` around an awkward name.'
-_NAME = r"[^\W\d][\w.]*"
 _PIECE = re.compile(
-    rf"""(?P<kept>{QUOTED}|%in%|\d[\w.]*|(?:True|False)(?![\w.])|(?>{_NAME})(?=\s*=(?!=)))
-    |(?P<function>{_NAME})\s*(?=\()|`(?P<quoted>[^`]+)`|(?P<name>{_NAME})|(?P<power>\^)""",
+    rf"""(?P<kept>{QUOTED}|%in%|\d[\w.]*|(?:True|False)(?![\w.])|(?>{NAME})(?=\s*=(?!=)))
+    |(?P<function>{NAME})\s*(?=\()|`(?P<quoted>[^`]+)`|(?P<name>{NAME})|(?P<power>\^)""",
     re.VERBOSE,
 )
 
@@ -162,11 +162,6 @@ def _groups(bar: Bar, columns: Mapping[str, str]) -> list[GroupTerm]:
     if not terms or not groupings or () in groupings:
         raise InputError("A group term needs an effect and a column of groups, as in (1 | g).")
     return [GroupTerm(terms, by, bar.correlated) for by in groupings]
-
-
-def spell(column: str) -> str:
-    """A column as a formula must write it."""
-    return column if re.fullmatch(_NAME, column) else f"`{column}`"
 
 
 def _mask(text: str) -> tuple[str, dict[str, str]]:

@@ -12,7 +12,8 @@ from credibly.modeling.formula.expressions import Values
 from credibly.modeling.formula.families.base import Family, Given, read_counts, require
 from credibly.modeling.formula.families.links import FOR_PROBABILITIES, Link
 from credibly.modeling.formula.families.operations import NUMPY, Operations
-from credibly.modeling.formula.syntax import Factor, spell
+from credibly.modeling.formula.syntax import Factor
+from credibly.modeling.spelling import spell
 
 _OUTCOMES = {
     **dict.fromkeys(["false", "f", "no", "n"], 0.0),

@@ -18,7 +18,8 @@ from credibly.modeling.formula.families.base import Estimate, Family, Given, Own
 from credibly.modeling.formula.families.binomial import Binomial
 from credibly.modeling.formula.families.links import FOR_PROBABILITIES, Link
 from credibly.modeling.formula.families.operations import NUMPY, Operations
-from credibly.modeling.formula.syntax import Factor, spell
+from credibly.modeling.formula.syntax import Factor
+from credibly.modeling.spelling import spell
 
 MOST_LEVELS = 50
 

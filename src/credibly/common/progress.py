@@ -15,7 +15,7 @@ def _silent(stage: str, done: int = 0, total: int | None = None) -> None:
 
 
 @contextmanager
-def progress_bar(shown: bool | None) -> Iterator[Progress]:
+def progress_bar(shown: bool | None, first: str = "Compiling") -> Iterator[Progress]:
     """A bar on standard error. `None` shows it on a terminal only."""
     if not (sys.stderr is not None and sys.stderr.isatty() if shown is None else shown):
         yield _silent
@@ -34,7 +34,7 @@ def progress_bar(shown: bool | None) -> Iterator[Progress]:
         transient=console.is_terminal,
         redirect_stdout=False,
     ) as bar:
-        task = bar.add_task("Compiling", total=None, count="")
+        task = bar.add_task(first, total=None, count="")
 
         def show(stage: str, done: int = 0, total: int | None = None) -> None:
             count = f"{done:,}/{total:,}" if total else ""

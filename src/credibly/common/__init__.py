@@ -1,0 +1,1 @@
+"""Plumbing that the JAX half and the PyTorch half share. It imports neither."""

@@ -1,0 +1,14 @@
+"""Honest uncertainty for PyTorch modules. It needs the extra `deep`, and never imports JAX."""
+
+from importlib.util import find_spec
+
+if not (find_spec("torch") and find_spec("safetensors")):
+    raise ImportError(
+        'credibly.deep needs PyTorch and safetensors. In a clone, run: pip install ".[deep]"'
+    )
+
+from credibly.deep.entry import TrainingError, fit
+from credibly.deep.posterior import Posterior, load
+from credibly.deep.prediction import Prediction
+
+__all__ = ["Posterior", "Prediction", "TrainingError", "fit", "load"]

@@ -1,0 +1,208 @@
+"""The user's rows, as batches that can be gone through again and again."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import data as loading
+
+from credibly.deep.core.batches import Batch, Reader
+from credibly.errors import InputError
+
+
+@dataclass
+class Data:
+    """Batches as their source gives them. The subclasses can also choose the rows.
+
+    Attributes:
+        batch_size: The user's own choice, where their loader shows one.
+    """
+
+    source: Any
+    read: Reader
+    batch_size: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.read.name
+
+    def batches(self, size: int, shuffle: bool = False) -> Iterator[Batch]:
+        """Every row once, in batches of about `size` where the source allows."""
+        is_empty = True
+        for item in self.source:
+            is_empty = False
+            yield self.read(item)
+        if is_empty:
+            raise InputError(
+                f"{self.name} is empty, or can be read only once. Give data that start again at "
+                "each pass, such as a DataLoader or a list of batches."
+            )
+
+    @cached_property
+    def rows(self) -> int:
+        return sum(batch.rows for batch in self.batches(1))
+
+    def count_batches(self, size: int) -> int:
+        """In one shuffled pass."""
+        if type(self) is Data:
+            return sum(1 for _ in self.batches(size))
+        return _count(self.rows, size)
+
+    @property
+    def known_rows(self) -> int | None:
+        """`rows`, unless that would take a pass."""
+        return vars(self).get("rows") if type(self) is Data else self.rows
+
+    def first(self, rows: int) -> Batch:
+        return next(self.batches(rows)).take(slice(rows))
+
+    def identity(self, batch: Batch) -> Any:
+        """What of a batch is the same at each pass. A loader may alter its inputs at random."""
+        return batch.targets
+
+    def halves(self, generator: torch.Generator) -> tuple["Data", "Data"]:
+        """Two random parts. A stream may shuffle at each pass, so its batches are kept."""
+        first, second = [], []
+        for batch in self.batches(1):
+            order = torch.randperm(batch.rows, generator=generator)
+            middle = (batch.rows + int(torch.randint(2, (), generator=generator))) // 2
+            first += [batch.take(order[:middle])] * (middle > 0)
+            second += [batch.take(order[middle:])] * (middle < batch.rows)
+        return replace(self, source=first), replace(self, source=second)
+
+
+@dataclass
+class _Tensors(Data):
+    source: Batch
+
+    def batches(self, size: int, shuffle: bool = False) -> Iterator[Batch]:
+        if shuffle:
+            return map(self.source.take, _grouped(torch.randperm(self.rows), size))
+        return (self.source.take(slice(at, at + size)) for at in range(0, self.rows, size))
+
+    @cached_property
+    def rows(self) -> int:
+        return self.source.rows
+
+    def identity(self, batch: Batch) -> Any:
+        return batch
+
+    def halves(self, generator: torch.Generator) -> tuple[Data, Data]:
+        first, second = torch.randperm(self.rows, generator=generator).tensor_split(2)
+        take = self.source.take
+        return replace(self, source=take(first)), replace(self, source=take(second))
+
+
+@dataclass
+class _Indexed(Data):
+    """A loader's rows and workers, in an order of our own and with no last batch dropped."""
+
+    source: "loading.DataLoader[Any]"
+    indices: Any = None
+
+    def batches(self, size: int, shuffle: bool = False) -> Iterator[Batch]:
+        if shuffle:
+            groups = _grouped(self.indices[torch.randperm(self.rows)], size)
+        else:  # a loader's batches are known to fit in memory
+            groups = self.indices.split(self.batch_size or size)
+        return self._loaded(groups, self.source.num_workers)
+
+    def first(self, rows: int) -> Batch:
+        return next(self._loaded([self.indices[:rows]], workers=0))
+
+    def _loaded(self, groups: Sequence[Tensor], workers: int) -> Iterator[Batch]:
+        loader = loading.DataLoader(
+            self.source.dataset,
+            batch_sampler=[group.tolist() for group in groups],
+            num_workers=workers,
+            collate_fn=self.source.collate_fn,
+            pin_memory=self.source.pin_memory,
+            worker_init_fn=self.source.worker_init_fn,
+            multiprocessing_context=self.source.multiprocessing_context if workers else None,
+        )
+        return (self.read(item) for item in loader)
+
+    @cached_property
+    def rows(self) -> int:
+        return len(self.indices)
+
+    def halves(self, generator: torch.Generator) -> tuple[Data, Data]:
+        first, second = self.indices[torch.randperm(self.rows, generator=generator)].tensor_split(2)
+        return replace(self, indices=first), replace(self, indices=second)
+
+
+def _count(rows: int, size: int) -> int:
+    return max(min(-(-rows // size), rows // min(size, 2)), 1)
+
+
+def _grouped(order: Tensor, size: int) -> Sequence[Tensor]:
+    """Batches of nearly one size: a last one of a row or two would upset batch normalisation."""
+    return order.tensor_split(_count(len(order), size))
+
+
+def _indices(loader: "loading.DataLoader[Any]") -> Tensor | None:
+    """The rows that a loader visits once each, if it is of a kind that does."""
+    sampler: Any = loader.sampler
+    if loader.batch_size is None:
+        return None
+    if type(sampler) is loading.SubsetRandomSampler:
+        return torch.as_tensor(sampler.indices)
+    is_whole = type(sampler) is loading.SequentialSampler or (
+        type(sampler) is loading.RandomSampler
+        and not sampler.replacement
+        and len(sampler) == len(sampler.data_source)
+    )
+    return torch.arange(len(sampler)) if is_whole else None
+
+
+def _of_loader(loader: "loading.DataLoader[Any]", read: Reader, size: int | None) -> Data:
+    if (indices := _indices(loader)) is None:
+        return Data(loader, read, size)
+    dataset = loader.dataset
+    if type(dataset) is loading.TensorDataset and loader.collate_fn is loading.default_collate:
+        whole = read(dataset.tensors)  # far quicker than row by row
+        is_subset = type(loader.sampler) is loading.SubsetRandomSampler
+        return _Tensors(whole.take(indices) if is_subset else whole, read, size)
+    return _Indexed(loader, read, size, indices)
+
+
+def _is_one_batch(source: Any) -> bool:
+    if isinstance(source, list) and not (
+        len(source) == 2 and all(isinstance(part, Tensor | np.ndarray) for part in source)
+    ):
+        return False
+    return isinstance(source, Tensor | np.ndarray | Mapping | tuple | list)
+
+
+def as_data(source: Any, name: str, arity: int | None = None) -> Data:
+    """Any form of data. Given the module's number of inputs, any targets are left out."""
+    read = Reader(name, arity)
+    if isinstance(source, Iterator) and arity is None:
+        raise InputError(
+            f"{name} is an iterator, which can be read only once, and several passes are needed. "
+            "Give the DataLoader itself, a Dataset, or list(...) of the batches."
+        )
+    if isinstance(source, Iterator):
+        source = list(source)
+    if _is_one_batch(source):
+        data: Data = _Tensors(read(source), read)
+    elif isinstance(source, loading.DataLoader):
+        data = _of_loader(source, read, source.batch_size)
+    elif isinstance(source, loading.IterableDataset):
+        data = Data(loading.DataLoader(source, 64), read)
+    elif isinstance(source, loading.Dataset):
+        data = _of_loader(loading.DataLoader(source), read, None)
+    elif isinstance(source, Iterable) and not isinstance(source, str):
+        data = Data(source, read)
+    else:
+        raise InputError(
+            f"{name} must be a DataLoader, a Dataset or an (x, y) pair of tensors, not "
+            f"{type(source).__name__}."
+        )
+    if data.known_rows == 0:
+        raise InputError(f"{name} has no rows.")
+    return data

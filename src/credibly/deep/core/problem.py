@@ -1,0 +1,197 @@
+"""A network, a likelihood and data that have been checked against each other."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from credibly.deep.core.batches import IGNORED, Batch, Inputs
+from credibly.deep.core.data import Data
+from credibly.deep.core.intercept import Intercept
+from credibly.deep.core.likelihoods import (
+    Bernoulli,
+    Categorical,
+    Gaussian,
+    Heteroscedastic,
+    Likelihood,
+)
+from credibly.deep.core.network import Network
+from credibly.errors import InputError
+
+_SAMPLE_ROWS = 3
+_SQUASHES = (
+    *(torch.softmax, Tensor.softmax, functional.softmax),
+    *(torch.sigmoid, Tensor.sigmoid, torch.special.expit),
+)
+
+
+class Census(NamedTuple):
+    """What one pass over the targets finds. The moments are by column, and only of a regression."""
+
+    rows: int
+    observations: int
+    mean: Tensor
+    sd: Tensor
+
+
+def checked_batches(
+    data: Data, size: int, likelihood: Likelihood, classes: int, device: torch.device
+) -> Iterator[Batch]:
+    """The batches in order, with any targets in range and on `device`."""
+    start = 0
+    for inputs, targets in data.batches(size):
+        if targets is not None:
+            targets = likelihood.checked(targets, classes, data.name, start).to(device)
+        yield (batch := Batch(inputs, targets))
+        start += batch.rows
+
+
+def check_observed(observations: int, name: str) -> None:
+    if not observations:
+        raise InputError(f"Every label of {name} is {IGNORED}, which means none. Give some labels.")
+
+
+def check_finite(outputs: Tensor, name: str, start: int) -> None:
+    if not outputs.detach().sum().isfinite() and not (finite := outputs.isfinite()).all():
+        row = start + int((~finite).nonzero()[0, 0])
+        raise InputError(
+            f"The module's output for row {row} of {name} is not finite. Look for a NaN or an "
+            "infinity in that row's inputs or in the weights, or an overflow in half precision."
+        )
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Its passes over the data check every target.
+
+    Attributes:
+        sample: The first few rows of `data`.
+        outputs: The network's outputs for them.
+    """
+
+    network: Network
+    likelihood: Likelihood
+    data: Data
+    sample: Batch
+    outputs: Tensor
+
+    @classmethod
+    def of(cls, module: Any, kind: type[Likelihood], data: Data) -> Self:
+        network = Network(module, paired=kind is Heteroscedastic)
+        sample = data.first(_SAMPLE_ROWS)
+        outputs = _first_outputs(network, sample.inputs, kind)
+        if len(outputs) != sample.rows:
+            raise InputError(
+                f"The module's outputs have shape {tuple(outputs.shape)} for {sample.rows} rows. "
+                "Their first axis must be the row; a recurrent layer needs batch_first=True."
+            )
+        _check_width(kind, outputs.shape[-1])
+        shape = kind().shape_for(outputs)
+        kind().paired(sample.targets, shape, data.name)
+        return cls(network, kind(is_flat=sample.targets.ndim < len(shape)), data, sample, outputs)
+
+    def check(self, other: Data) -> None:
+        """Refuse now what its first rows show to be wrong, and not once the work is done."""
+        inputs, targets = other.first(_SAMPLE_ROWS)
+        self.likelihood.paired(targets, self.likelihood.shape_for(self.network(inputs)), other.name)
+
+    @property
+    def batch_size(self) -> int:
+        """For passes that need no gradient."""
+        return self.network.batch_size(self.sample.inputs)
+
+    def batches(self, data: Data | None = None) -> Iterator[Batch]:
+        classes, device = self.outputs.shape[-1], self.network.device
+        return checked_batches(data or self.data, self.batch_size, self.likelihood, classes, device)
+
+    def targets_for(self, outputs: Tensor, batch: Batch) -> Tensor:
+        return self.likelihood.paired(batch.targets, self.likelihood.shape_for(outputs), "data")
+
+    def observations(self, targets: Tensor) -> int:
+        if isinstance(self.likelihood, Gaussian):
+            return targets.numel()
+        return int((targets != IGNORED).sum())
+
+    @cached_property
+    def census(self) -> Census:
+        """It also checks every target."""
+        rows, observations, moments = 0, 0, []
+        for batch in self.batches():
+            rows, observations = rows + batch.rows, observations + self.observations(batch.targets)
+            if isinstance(self.likelihood, Gaussian):
+                width = 1 if self.likelihood.is_flat else batch.targets.shape[-1]
+                columns = batch.targets.reshape(-1, width).double()
+                variance, mean = torch.var_mean(columns, 0, correction=0)
+                moments.append(torch.stack([torch.full_like(mean, len(columns)), mean, variance]))
+        check_observed(observations, "data")
+        return Census(rows, observations, *_pooled(moments))
+
+    def standardised(self) -> Self:
+        """With the targets of a regression at mean 0 and sd 1, which fresh weights suit."""
+        if not isinstance(self.likelihood, Gaussian):
+            return self
+        unit = torch.where(self.census.sd > 0, self.census.sd, 1)
+        return replace(self, likelihood=replace(self.likelihood, shift=self.census.mean, unit=unit))
+
+    def with_noise(self) -> Self:
+        """With a single noise level at its maximum likelihood for the network as it stands."""
+        if type(self.likelihood) is not Gaussian:
+            self.census  # noqa: B018 - a wrong label is refused whether or not it is used
+            return self
+        half_squares, observations, start = 0.0, 0, 0
+        for batch in self.batches():
+            check_finite(outputs := self.network(batch.inputs), "data", start)
+            losses = self.likelihood.losses(outputs.double(), self.targets_for(outputs, batch))
+            half_squares += float(losses.sum())
+            observations, start = observations + losses.numel(), start + batch.rows
+        noise = max((2 * half_squares / observations) ** 0.5, torch.finfo(self.network.precise).eps)
+        return replace(self, likelihood=replace(self.likelihood, scale=noise))
+
+
+def _pooled(moments: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """The mean and sd from each batch's (count, mean, variance), by column if they share those."""
+    if not moments:
+        return torch.tensor(0.0), torch.tensor(1.0)
+    if len({part.shape for part in moments}) == 1:
+        counts, means, variances = torch.stack(moments, 1)
+    else:
+        counts, means, variances = torch.cat(moments, 1)
+    shares = counts / counts.sum(0)
+    mean = (shares * means).sum(0)
+    return mean, (shares * (variances + (means - mean) ** 2)).sum(0).sqrt()
+
+
+def _first_outputs(network: Network, inputs: Inputs, kind: type[Likelihood]) -> Tensor:
+    squashed: list[Tensor] = []
+
+    def note(function: Any, *args: Any, **kwargs: Any) -> Tensor:
+        squashed[:] = [function(*args, **kwargs)]
+        return squashed[0]
+
+    with Intercept(dict.fromkeys(_SQUASHES, note)):
+        outputs = network(inputs)
+    check_finite(outputs, "data", 0)
+    is_squashed = squashed and torch.equal(squashed[0].flatten().to(outputs), outputs.flatten())
+    if is_squashed and kind in (Categorical, Bernoulli):
+        raise InputError(
+            f"The module returns probabilities, and the {kind.name} likelihood needs logits. Give "
+            "it without its last softmax or sigmoid."
+        )
+    return outputs
+
+
+def _check_width(kind: type[Likelihood], width: int) -> None:
+    if kind is Categorical and width < 2:
+        raise InputError(
+            'The module has one output, and "categorical" needs one for each class. Use '
+            '"bernoulli" for a single logit.'
+        )
+    if kind is Heteroscedastic and width % 2:
+        raise InputError(
+            f'The module has {width} output{"s" * (width > 1)}, and "heteroscedastic" needs a mean '
+            'and a log variance for each target. Use "gaussian" for one level of noise.'
+        )

@@ -1,0 +1,154 @@
+"""`fit`: from a module and its data to a checked posterior."""
+
+import warnings
+from os import PathLike
+from typing import Any
+
+import torch
+
+from credibly.common.atomic import check_writable
+from credibly.common.options import as_path, check_choice, check_flag, check_integer
+from credibly.common.progress import progress_bar
+from credibly.deep.core.approximation import Approximation, Mixture
+from credibly.deep.core.data import as_data
+from credibly.deep.core.likelihoods import LIKELIHOODS, Bernoulli, Gaussian
+from credibly.deep.core.problem import Problem, check_observed
+from credibly.deep.core.randomness import generator, isolated
+from credibly.deep.fitted import Evaluation, Fitted
+from credibly.deep.methods.method import Solution
+from credibly.deep.methods.registry import configured
+from credibly.deep.posterior import Posterior
+from credibly.deep.training.loop import Diverged
+from credibly.deep.training.run import Run
+from credibly.deep.trust.calibration import judge
+from credibly.deep.trust.held_out import predicted
+from credibly.deep.trust.tuning import HeldOut
+from credibly.errors import CrediblyWarning, InputError
+from credibly.verdict import Verdict
+
+
+class TrainingError(RuntimeError):
+    """Training met a NaN or an infinity. The message names the step and the likely cause.
+
+    Attributes:
+        posterior: The last good state, with a bad verdict.
+    """
+
+    posterior: Posterior
+
+
+def fit(
+    module: Any,
+    data: Any,
+    likelihood: str,
+    method: str = "auto",
+    *,
+    epochs: int | None = None,
+    trained: bool | None = None,
+    validation: Any = None,
+    seed: int = 0,
+    progress: bool | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+    **options: Any,
+) -> Posterior:
+    """Give a PyTorch module a posterior, and judge its calibration. Warns unless that is good.
+
+    Args:
+        module: Any `nn.Module`, which is left as it was; for `"ensemble"`, also a list of them.
+        data: The training data: a DataLoader, a Dataset or an `(x, y)` pair of tensors. Batches may
+            be Hugging Face dicts.
+        likelihood: `"categorical"` or `"bernoulli"` for logits, `"gaussian"` for a mean, or
+            `"heteroscedastic"` for a mean and a log variance.
+        method: A method's name. `"auto"` picks the best of those that cost one forward pass.
+        epochs: How long to train. A method for trained modules does not, by default.
+        trained: Whether the weights are already a fit. Only an untrained module gets standardised
+            targets, or fresh weights for the members of an ensemble.
+        validation: Rows that the module was not trained on. They tune the method, make sets and
+            intervals conformal, and give the verdict, which is `"unchecked"` without them.
+        seed: The same seed gives the same posterior on one machine.
+        progress: Whether to show a bar. By default it is shown on a terminal.
+        checkpoint: A file to save training in as it goes, and to resume it from if it exists.
+        options: The method's options.
+    """
+    check_choice("likelihood", likelihood, LIKELIHOODS)
+    solver = configured(method, options)
+    check_integer("seed", seed, 0)
+    if epochs is not None:
+        check_integer("epochs", epochs, 1)
+    modules = _modules(module, method)
+    if trained is None:
+        trained = len(modules) > 1 or solver.assumes_trained(epochs)
+    check_flag("trained", trained)
+    path = None if checkpoint is None else as_path(checkpoint, "run.safetensors")
+    if path:
+        check_writable(path)
+    if validation is data:
+        raise InputError("validation is the training data. Give rows that training never saw.")
+    rows = as_data(data, "data")
+    held = None if validation is None else as_data(validation, "validation")
+
+    with isolated(_device(modules[0]), seed, "fit"), progress_bar(progress, "Starting") as bar:
+        problem, *others = (Problem.of(one, LIKELIHOODS[likelihood], rows) for one in modules)
+        if held is not None:
+            problem.check(held)
+        problem = problem if trained else problem.standardised()
+        run = Run(problem, others, held, epochs and int(epochs), trained, int(seed), bar, path)
+        try:
+            posterior = _judged(solver.solve(run), run)
+        except Diverged as stop:
+            error = TrainingError(f"{stop} The last good state is this error's .posterior.")
+            fitted = _fitted(method, Mixture.of(stop.last_good), run)
+            error.posterior = Posterior(fitted, Verdict("bad", (str(stop),)), None)
+            raise error from None
+    if posterior.verdict.level in ("doubtful", "bad"):
+        warnings.warn(f"The verdict is {posterior.verdict}", CrediblyWarning, stacklevel=2)
+    return posterior
+
+
+def _modules(module: Any, method: str) -> list[Any]:
+    if not isinstance(module, list | tuple):
+        return [module]
+    if method != "ensemble" or len(module) < 2:
+        raise InputError('A list of modules needs two or more, and method="ensemble".')
+    return list(module)
+
+
+def _device(module: Any) -> torch.device:
+    weights = module.parameters() if isinstance(module, torch.nn.Module) else iter(())
+    return next((weight.device for weight in weights), torch.device("cpu"))
+
+
+def _fitted(method: str, approximation: Approximation, run: Run) -> Fitted:
+    inputs, shape = run.problem.sample.inputs, [*run.problem.outputs.shape[1:]]
+    approximation.network.batch_size(
+        inputs
+    )  # measured once, so that a file predicts as its fit did
+    arity = len(inputs) if isinstance(inputs, tuple) else 1
+    return Fitted(method, approximation, run.seed, arity, shape)
+
+
+def _judged(solution: Solution, run: Run) -> Posterior:
+    """Let the validation rows choose, and judge by scores that are cross-fitted."""
+    problem, first, data = run.problem, solution.candidates[0], run.validation
+    if data is None:
+        verdict = judge(None, None, False, solution.explain(None, 0))
+        return Posterior(_fitted(first.method, first.approximation, run), verdict, None)
+
+    def show(rows: int) -> None:
+        run.progress("Validation", rows, data.known_rows)
+
+    seen = predicted(problem, first.approximation, solution.predict, data, run.seed, show)
+    check_observed(observations := sum(problem.observations(s.targets) for s in seen), data.name)
+    run.progress("Tuning")
+    held = HeldOut(solution.candidates, seen)
+    del seen
+    choice, scores = held.choose(), held.cross_fitted(generator(run.seed, "folds"))
+    method, approximation, _ = solution.candidates[choice.index]
+    likelihood = problem.likelihood
+    classes = 2 if isinstance(likelihood, Bernoulli) else problem.outputs.shape[-1]
+    notes = solution.explain(choice, observations)
+    verdict = judge(
+        scores, None if isinstance(likelihood, Gaussian) else classes, held.is_tuned, notes
+    )
+    fitted = _fitted(method, approximation.rescaled(choice.factor), run)
+    return Posterior(fitted, verdict, Evaluation(scores, held.novelty(choice)))

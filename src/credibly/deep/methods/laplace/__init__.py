@@ -1,0 +1,1 @@
+"""The Laplace approximation, with the generalised Gauss-Newton matrix as its curvature."""

@@ -1,0 +1,1 @@
+"""The table, the plots and the page of a posterior over networks."""
