@@ -38,6 +38,9 @@ bench-regression: $(READY) $(PEERS_READY)
 bench-networks: $(READY) $(DEEP_PEERS_READY)
 	$(BIN)/python -m benchmarks.networks.many_classes
 	$(BIN)/python -m benchmarks.networks.post_hoc --peers .venv-peers-deep/bin/python
+	$(BIN)/python -m benchmarks.networks.training_cost --peers .venv-peers-deep/bin/python
+	$(BIN)/python -m benchmarks.networks.training
+	$(BIN)/python -m benchmarks.networks.uci
 
 setup: $(READY)
 

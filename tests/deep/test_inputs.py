@@ -85,7 +85,8 @@ def test_every_form_of_data_gives_the_same_posterior(classifier, simulate, fit, 
 def test_a_module_with_two_inputs():
     net, a, b = nn.Bilinear(2, 3, 1), torch.randn(9, 2), torch.randn(9, 3)
     post = deep.fit(net, (a, b, torch.randn(9, 1)), "gaussian", "laplace")
-    assert_close(post.predict((a, b)).mean, net(a, b))
+    for inputs in ((a, b), ((a, b), torch.randn(9)), (a, b, torch.randn(9))):
+        assert_close(post.predict(inputs).mean, net(a, b))
 
 
 @pytest.mark.parametrize("likelihood", ["gaussian", "bernoulli"])
@@ -243,3 +244,56 @@ def test_a_fit_and_its_page_need_no_jax_and_show_a_bar(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert "Curvature" in done.stderr
+
+
+def test_a_module_that_changes_its_inputs_in_place():
+    x = torch.randn(20, 3)
+    net, before = nn.Sequential(nn.Dropout(inplace=True), nn.Linear(3, 1)), x.clone()
+    deep.fit(net, (x, x[:, 0]), "gaussian", "dropout", samples=3).predict(x)
+    assert torch.equal(x, before)
+
+
+SAMPLERS = {
+    "weighted": lambda: {"batch_size": 8, "sampler": loading.WeightedRandomSampler([1] * 30, 500)},
+    "repeating": lambda: {"sampler": loading.RandomSampler(range(30), True, 90)},
+    "buckets": lambda: {"batch_sampler": [rows.tolist() for rows in torch.randperm(30).split(7)]},
+}
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_a_sampler_neither_repeats_nor_reorders_held_out_rows(classifier, simulate, fit, sampler):
+    x, y = simulate(classifier, "categorical", 30)
+    data, held = (loading.DataLoader(Records(x, y), **SAMPLERS[sampler]()) for _ in range(2))
+    post = fit(classifier, data, "categorical", "map", validation=held)
+    assert "On 30 held-out rows" in str(post.verdict)
+    assert_close(post.predict(held).mean, classifier(x).softmax(1))
+
+
+@pytest.mark.parametrize("size", [10, 15, 20])
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_batches_of_inputs_are_not_taken_for_inputs_and_targets(classifier, simulate, kind, size):
+    x, y = simulate(classifier, "categorical", 30)
+    post = deep.fit(classifier, (x, y), "categorical", "map")
+    assert_close(post.predict(kind(x.split(size))).mean, classifier(x).softmax(1))
+
+
+def test_what_the_module_cannot_take_is_described(classifier, simulate):
+    x, y = simulate(classifier, "categorical", 9)
+    with pytest.raises(
+        InputError, match=r"inputs with shapes \(3, 3\) and \(3,\).*Targets come last"
+    ):
+        deep.fit(classifier, (x, y, torch.arange(9)), "categorical")
+
+
+def test_a_sequence_regression_refuses_padding_and_columns_of_another_length():
+    class Steps(nn.Linear):
+        def forward(self, x, attention_mask=None):
+            return super().forward(x)[..., 0]
+
+    x, y = torch.randn(9, 4, 3), torch.randn(9, 4)
+    with pytest.raises(InputError, match="run over the padding"):
+        deep.fit(
+            Steps(3, 1), {"x": x, "attention_mask": torch.ones(9, 4).tril(), "y": y}, "gaussian"
+        )
+    with pytest.raises(InputError, match="trained on 4 columns"):
+        deep.fit(Steps(3, 1), (x, y), "gaussian", "map", epochs=1).predict(x[:, :1])

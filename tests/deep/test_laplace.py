@@ -391,3 +391,12 @@ def test_bad_options_are_named(mlp, options, message):
     data = torch.randn(9, 3), torch.randint(3, (9,))
     with pytest.raises(InputError, match=message):
         deep.fit(mlp(3, width=3000), data, "categorical", "laplace", **options)
+
+
+def test_a_layer_without_forward_derivatives(monkeypatch):
+    net = nn.Sequential(nn.EmbeddingBag(9, 3), nn.Linear(3, 1))
+    data, options = (torch.randint(9, (30, 4)), torch.randn(30)), {"weights": "all", "samples": 200}
+    truth = deep.fit(net, data, "gaussian", "laplace", **options).predict(data[0]).epistemic
+    monkeypatch.setattr(laplace, "EXACT_JACOBIAN", 0)
+    found = deep.fit(net, data, "gaussian", "laplace", **options).predict(data[0]).epistemic
+    assert_close(found, truth, rtol=4.5 * (2 / 200) ** 0.5, atol=0)

@@ -220,3 +220,11 @@ def test_swag_refreshes_the_batch_statistics_of_each_draw():
         assert_close(weights["1.running_mean"], hidden.mean(0))
         assert_close(weights["1.running_var"], hidden.var(0, correction=0))
     assert not torch.allclose(draws[0]["1.running_mean"], draws[1]["1.running_mean"])
+
+
+def test_a_list_of_batches_is_cut_to_the_batch_size():
+    net, x = nn.BatchNorm1d(1, affine=False), torch.randn(2000, 1)
+    post = deep.fit(net, [(x, x)], "gaussian", "batchnorm", batch_size=50, samples=400)
+    assert post.predict(torch.zeros(1, 1)).epistemic.item() == pytest.approx(1 / 47, rel=0.3)
+    with pytest.raises(InputError, match="cannot be joined"):
+        deep.fit(net, [(x[:9], x[:9])] * 9, "gaussian", "batchnorm", batch_size=50)

@@ -20,6 +20,8 @@ CASES = {
     "all_weights": ("gaussian", 1, "laplace", {"weights": "all", "epochs": 1}),
     "dropout": ("bernoulli", 1, "dropout", {"samples": 3}),
     "swag": ("heteroscedastic", 2, "swag", {"samples": 3, "rank": 2, "epochs": 4}),
+    "variational_dropout": ("categorical", 3, "variational_dropout", {"samples": 3, "epochs": 2}),
+    "concrete_dropout": ("categorical", 3, "concrete_dropout", {"samples": 3, "epochs": 2}),
     "ensemble": ("gaussian", 1, "ensemble", {"members": 2, "epochs": 1}),
 }
 X = torch.linspace(-2, 2, 6).view(2, 3)

@@ -204,3 +204,20 @@ def test_a_nan_among_the_inputs_is_named_as_the_cause(classifier, simulate):
     x[40, 0] = torch.nan
     with pytest.raises(deep.TrainingError, match="NaN or an infinity in its inputs"):
         deep.fit(classifier, (x, y), "categorical", "map", epochs=1)
+
+
+@pytest.mark.parametrize("method", ["map", "swag", "vi", "ivon"])
+def test_fine_tuning_keeps_the_weights_that_the_data_never_reach(method):
+    net = nn.Sequential(nn.Embedding(4, 3), nn.Linear(3, 2))
+    data = torch.randint(2, (64,)), torch.randint(2, (64,))
+    post = deep.fit(net, data, "categorical", method, trained=True, epochs=60)
+    found = post._fitted.approximation
+    normal = getattr(found, "normal", None)
+    table = normal.mean[:12].view(4, 3) if normal else found.network.state["0.weight"]
+    assert_close(table[2:], net[0].weight[2:], rtol=0, atol=0.01)
+
+
+def test_swag_leaves_the_statistics_of_a_frozen_normalisation(mlp, simulate):
+    net = mlp(1, nn.BatchNorm1d(8).requires_grad_(False))
+    post = deep.fit(net, simulate(net, "gaussian", 64), "gaussian", "swag", epochs=2, samples=2)
+    assert post._fitted.approximation.stored["1.running_mean"].abs().max() == 0

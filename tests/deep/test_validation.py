@@ -185,11 +185,11 @@ def test_the_verdict_follows_the_calibration(
 @pytest.mark.parametrize("rows", [15, 400])
 def test_at_the_tolerance_the_verdict_is_seldom_sure(fit, rows):
     """A forecast of 99% that comes true 94% of the time: each limit may fail once in twenty."""
-    x, levels = torch.full((rows,), 0.99).logit(), []
+    x, levels = torch.tensor([0.99, 0.005, 0.005]).log().expand(rows, 3), []
     for _ in range(60):
-        held = x, torch.rand(rows) < 0.94
+        held = x, torch.rand(rows) > 0.94
         levels.append(
-            fit(nn.Identity(), (x, x > 0), "bernoulli", "map", validation=held).verdict.level
+            fit(nn.Identity(), [held], "categorical", "map", validation=held).verdict.level
         )
     assert max(levels.count("good"), levels.count("bad")) <= 7
 
@@ -229,3 +229,33 @@ def test_auroc_counts_pairs(known, unknown):
     wins = sum((b > a) + (b == a) / 2 for a in known for b in unknown)
     found = auroc(torch.tensor(known), torch.tensor(unknown))
     assert found == pytest.approx(wins / len(known) / len(unknown))
+
+
+def test_inputs_that_repeat_keep_the_coverage(fit):
+    def rows():
+        x = torch.tensor([[0.0, 1], [2, 0], [0, 0.3]])[torch.randint(3, (5000,))]
+        return x, torch.multinomial(x.softmax(1), 1)
+
+    post = fit(nn.Identity(), rows(), "categorical", "temperature", validation=rows())
+    for level in (0.6, 0.9):
+        error = (2 * level * (1 - level) / 5000) ** 0.5
+        assert post.evaluate(rows(), level=level)["coverage"] == pytest.approx(level, abs=4 * error)
+
+
+def test_each_column_of_a_regression_has_its_own_interval_and_is_judged(fit):
+    def rows():
+        return torch.zeros(4000, 2), torch.randn(4000, 2) * torch.tensor([1, 1.6])
+
+    post, (x, y) = fit(nn.Identity(), rows(), "gaussian", "temperature", validation=rows()), rows()
+    low, high = post.predict(x).interval(0.9)
+    shares = ((low < y) & (y < high)).float().mean(0)
+    assert_close(shares, torch.full((2,), 0.9), rtol=0, atol=4 * (2 * 0.09 / 4000) ** 0.5)
+    assert post.evaluate((x, y), level=0.9)["coverage"] == pytest.approx(shares.mean().item())
+    assert post.verdict.level != "good"
+    assert "Column 0 of the targets" in str(post.verdict)
+
+
+@pytest.mark.parametrize(("forecast", "level"), [(0.02, "good"), (0.002, "bad")])
+def test_a_rare_class_must_be_forecast_about_as_often_as_it_comes(fit, forecast, level):
+    held = torch.full((400, 10), forecast).logit(), torch.rand(400, 10) < 0.02
+    assert fit(nn.Identity(), [held], "bernoulli", "map", validation=held).verdict.level == level

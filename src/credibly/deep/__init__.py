@@ -7,8 +7,10 @@ if not (find_spec("torch") and find_spec("safetensors")):
         'credibly.deep needs PyTorch and safetensors. In a clone, run: pip install ".[deep]"'
     )
 
+from credibly.deep import optim
 from credibly.deep.entry import TrainingError, fit
 from credibly.deep.posterior import Posterior, load
 from credibly.deep.prediction import Prediction
+from credibly.deep.robustness import attack
 
-__all__ = ["Posterior", "Prediction", "TrainingError", "fit", "load"]
+__all__ = ["Posterior", "Prediction", "TrainingError", "attack", "fit", "load", "optim"]

@@ -84,7 +84,7 @@ def fit(
         check_writable(path)
     if validation is data:
         raise InputError("validation is the training data. Give rows that training never saw.")
-    rows = as_data(data, "data")
+    rows = as_data(data, "data", as_sampled=True)
     held = None if validation is None else as_data(validation, "validation")
 
     with isolated(_device(modules[0]), seed, "fit"), progress_bar(progress, "Starting") as bar:

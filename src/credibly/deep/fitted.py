@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import torch
@@ -11,13 +12,13 @@ from torch import Tensor
 from credibly.common.progress import progress_bar
 from credibly.deep.core.approximation import Approximation
 from credibly.deep.core.archive import stored_as
-from credibly.deep.core.batches import Batch
+from credibly.deep.core.batches import Batch, row_weights
 from credibly.deep.core.data import Data, as_data
 from credibly.deep.core.predictive import Predictive, joined
 from credibly.deep.core.problem import check_finite, check_observed, checked_batches
-from credibly.deep.core.randomness import fingerprints, isolated
+from credibly.deep.core.randomness import RowKeys, isolated
 from credibly.deep.trust.held_out import beside_targets
-from credibly.deep.trust.scores import Scores, novelty, row_weights
+from credibly.deep.trust.scores import Scores, novelty
 from credibly.errors import InputError
 
 
@@ -62,19 +63,34 @@ class Fitted:
 
             def stream() -> Iterator[tuple[Predictive, Batch]]:
                 done = 0
-                for predictive, batch in approximation.stream(
-                    batches, torch.Size(self.shape).numel()
-                ):
+                for predictive, batch in approximation.stream(batches, prod(self.shape)):
                     check_finite(predictive.raw, data.name, done)
                     bar("Predicting", done := done + batch.rows, data.known_rows)
                     yield predictive, batch
 
             yield stream()
 
+    def _inputs(self, source: Any, name: str) -> Data:
+        """Several tensors like the first are its batches, and must not pass for its targets."""
+        parts = source if isinstance(source, tuple | list) and self.arity == 1 else ()
+        if len(parts) > 1 and all(isinstance(part, Tensor) for part in parts):
+            is_alike = len({(part.dtype, part.shape[1:]) for part in parts}) == 1
+            could_be_targets = len(parts) == 2 and len(parts[0]) == len(parts[1])
+            could_be_targets &= parts[1][:1].numel() in (1, prod(self.shape), prod(self.shape) / 2)
+            if is_alike and not could_be_targets:
+                source = [(part,) for part in parts]
+            elif is_alike and isinstance(source, list):
+                raise InputError(
+                    f"{name} could be two batches, or inputs and their targets. Give the inputs "
+                    "alone, as one tensor."
+                )
+        return as_data(source, name, self.arity)
+
     def predict(self, x: Any, shown: bool | None) -> tuple[Predictive, Tensor]:
         """And each row's key."""
-        with self._streaming(as_data(x, "x", self.arity), shown) as stream:
-            found = [(part, fingerprints(batch.inputs, self.seed)) for part, batch in stream]
+        key = RowKeys(self.seed)
+        with self._streaming(self._inputs(x, "x"), shown) as stream:
+            found = [(part, key(batch.inputs)) for part, batch in stream]
         parts, keys = zip(*found, strict=True)
         if len({part.raw.shape[1:] for part in parts}) > 1:
             raise InputError(
@@ -85,7 +101,7 @@ class Fitted:
 
     def novelty(self, ood: Any, shown: bool | None) -> Tensor:
         is_point = self.approximation.is_point
-        with self._streaming(as_data(ood, "ood", self.arity), shown) as stream:
+        with self._streaming(self._inputs(ood, "ood"), shown) as stream:
             return torch.cat(
                 [novelty(p, row_weights(b.inputs, p.total), is_point) for p, b in stream]
             )

@@ -14,6 +14,7 @@ from credibly.common.text import Table, judged
 from credibly.deep.core import archive
 from credibly.deep.core.network import Network
 from credibly.deep.fitted import Evaluation, Fitted
+from credibly.deep.methods.variational_dropout import Sparse
 from credibly.deep.prediction import Prediction
 from credibly.deep.report.table import figures, tabulated
 from credibly.deep.trust.scores import auroc
@@ -64,8 +65,18 @@ class Posterior:
             progress: Whether to show a bar. By default it is shown on a terminal.
         """
         predictive, keys = self._fitted.predict(x, progress)
-        held = self._held.scores.conformity if self._held else None
+        held = self._held.scores if self._held else None
         return Prediction(predictive, self._likelihood, keys, held)
+
+    def pruned(self) -> torch.nn.Module:
+        """A copy of the module with the weights that `"variational_dropout"` drops set to zero.
+
+        Its `sparsity` is their share of the weights of its matrices. If the targets were
+        standardised, it comes wrapped, as `.module`, in one that restores their units.
+        """
+        if not isinstance(approximation := self._fitted.approximation, Sparse):
+            raise InputError('Only a fit by "variational_dropout", of one member, can be pruned.')
+        return approximation.pruned()
 
     def _metrics(self, known: Evaluation, unknown: Tensor | None, level: float) -> dict[str, float]:
         found = known.scores.metrics(self._likelihood.name)

@@ -9,6 +9,7 @@ from credibly.common.options import check_flag, check_fraction
 from credibly.deep.core.likelihoods import Bernoulli, Categorical, Likelihood
 from credibly.deep.core.predictive import Classes, Predictive
 from credibly.deep.trust import conformal
+from credibly.deep.trust.scores import Scores
 from credibly.errors import InputError
 
 
@@ -19,7 +20,7 @@ class Prediction:
     """
 
     def __init__(
-        self, predictive: Predictive, likelihood: Likelihood, keys: Tensor, held: Tensor | None
+        self, predictive: Predictive, likelihood: Likelihood, keys: Tensor, held: Scores | None
     ) -> None:
         self._predictive, self._likelihood = predictive, likelihood
         self._keys, self._held = keys, held
@@ -70,7 +71,8 @@ class Prediction:
         if self._held is None:
             low, high = (predictive.quantile(0.5 + side * level / 2) for side in (-1, 1))
         else:
-            reach = conformal.threshold(self._held, level) * predictive.total.sqrt()
+            sd = predictive.total.sqrt()
+            reach = self._held.thresholds(level, sd.shape[-1]).to(sd) * sd
             low, high = predictive.mean - reach, predictive.mean + reach
         return self._shaped(low), self._shaped(high)
 
@@ -91,7 +93,7 @@ class Prediction:
             raise InputError("sets is for classes. For a regression, use interval.")
         if self._held is None:
             return self._shaped(conformal.credible_sets(predictive, level), -2)
-        limit = conformal.threshold(self._held, level)
+        limit = conformal.threshold(self._held.conformity, level)
         sets = conformal.class_scores(predictive, self._keys) <= limit
         if not allow_empty:
             sets.scatter_(-1, predictive.log_mean.argmax(-1, keepdim=True), True)

@@ -40,6 +40,10 @@ class Approximation(ABC):
     def rescaled(self, factor: float) -> Self:
         return replace(self, likelihood=self.likelihood.rescaled(factor))
 
+    def differentiable(self) -> "Approximation":
+        """What to take gradients by the inputs through."""
+        return self
+
     def thinned(self, most: int) -> Self:
         """With fewer draws, where that is a saving."""
         return self

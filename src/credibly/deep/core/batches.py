@@ -13,6 +13,7 @@ Inputs = Any
 """A tensor, a tuple of the module's positional arguments, or a dict of its keyword arguments."""
 
 _TARGET_KEYS = ("labels", "label", "targets", "target", "y")
+_CHANCE_MATCHES = 4
 IGNORED = -100
 """The label that PyTorch and Hugging Face leave out of a loss."""
 
@@ -57,6 +58,14 @@ def tensors(tree: Any) -> list[Tensor]:
     return found
 
 
+def row_weights(inputs: Inputs, like: Tensor) -> Tensor:
+    """1 for each observation, or 0 where an attention mask says that it is padding."""
+    mask = inputs.get("attention_mask") if isinstance(inputs, dict) else None
+    if not isinstance(mask, Tensor) or mask.shape != like.shape[: mask.ndim]:
+        return torch.ones_like(like)
+    return mask.to(like).view(*mask.shape, *[1] * (like.ndim - mask.ndim)).expand_as(like)
+
+
 class Reader(NamedTuple):
     """Splits what a loader gives into inputs and targets, which come last or under their key.
 
@@ -75,6 +84,8 @@ class Reader(NamedTuple):
             return {k: v for k, v in item.items() if k != key and tensors(v)}, item.get(key)
         if not isinstance(item, tuple):
             return item, None
+        if len(item) == 2 and isinstance(item[0], tuple | dict) and isinstance(item[1], Tensor):
+            return item
         count = len(item) if len(item) in (0, 1, self.arity) else len(item) - 1
         return item[0] if count == 1 else item[:count], item[count] if item[count:] else None
 
@@ -107,7 +118,7 @@ def _check_shifted(tokens: Any, labels: Tensor, name: str) -> None:
     """A Hugging Face language model shifts labels in its own loss, which is not used here."""
     if isinstance(tokens, Tensor) and tokens.shape == labels.shape:
         kept = labels != IGNORED
-        if kept.sum() > 4 * len(labels) and torch.equal(tokens[kept], labels[kept].to(tokens)):
+        if kept.sum() > _CHANCE_MATCHES and torch.equal(tokens[kept], labels[kept].to(tokens)):
             raise InputError(
                 f"The labels of {name} repeat its input_ids, and each output is scored against the "
                 "label in its own place. For a language model, shift the labels one place left and "

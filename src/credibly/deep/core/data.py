@@ -32,10 +32,15 @@ class Data:
 
     def batches(self, size: int, shuffle: bool = False) -> Iterator[Batch]:
         """Every row once, in batches of about `size` where the source allows."""
-        is_empty = True
-        for item in self.source:
+        is_empty, items = True, self.source
+        if shuffle and isinstance(items, list):
+            items = [items[place] for place in torch.randperm(len(items))]
+        for batch in map(self.read, items):
             is_empty = False
-            yield self.read(item)
+            if shuffle and batch.rows > size:
+                yield from map(batch.take, _grouped(torch.randperm(batch.rows), size))
+            else:
+                yield batch
         if is_empty:
             raise InputError(
                 f"{self.name} is empty, or can be read only once. Give data that start again at "
@@ -46,10 +51,23 @@ class Data:
     def rows(self) -> int:
         return sum(batch.rows for batch in self.batches(1))
 
+    def size_for(self, wanted: int | None, usual: int) -> int:
+        """The size of shuffled batches. A source's own can be split, and never joined."""
+        if (
+            type(self) is Data
+            and wanted
+            and wanted > (own := self.batch_size or self.first(wanted).rows)
+        ):
+            raise InputError(
+                f"{self.name} comes in batches of {own}, which cannot be joined into batches of "
+                f"{wanted}. Make its own larger, or give accumulate."
+            )
+        return wanted or self.batch_size or usual
+
     def count_batches(self, size: int) -> int:
         """In one shuffled pass."""
         if type(self) is Data:
-            return sum(1 for _ in self.batches(size))
+            return sum(_count(batch.rows, size) for batch in self.batches(size))
         return _count(self.rows, size)
 
     @property
@@ -144,8 +162,8 @@ def _grouped(order: Tensor, size: int) -> Sequence[Tensor]:
     return order.tensor_split(_count(len(order), size))
 
 
-def _indices(loader: "loading.DataLoader[Any]") -> Tensor | None:
-    """The rows that a loader visits once each, if it is of a kind that does."""
+def _rows_once(loader: "loading.DataLoader[Any]") -> Tensor | None:
+    """The rows of a loader that visits each of them once in a pass."""
     sampler: Any = loader.sampler
     if loader.batch_size is None:
         return None
@@ -159,14 +177,32 @@ def _indices(loader: "loading.DataLoader[Any]") -> Tensor | None:
     return torch.arange(len(sampler)) if is_whole else None
 
 
-def _of_loader(loader: "loading.DataLoader[Any]", read: Reader, size: int | None) -> Data:
-    if (indices := _indices(loader)) is None:
+def _rows_reached(loader: "loading.DataLoader[Any]") -> tuple[Tensor | None, int | None]:
+    """In order, the distinct rows that any other sampler chooses from; and its batch size."""
+    sampler = loader.sampler
+    if isinstance(loader.dataset, loading.IterableDataset) or loader.batch_sampler is None:
+        return None, loader.batch_size
+    if isinstance(sampler, loading.WeightedRandomSampler):
+        return sampler.weights.nonzero()[:, 0], loader.batch_size
+    if isinstance(sampler, loading.RandomSampler):
+        return torch.arange(len(sampler.data_source)), loader.batch_size
+    with torch.random.fork_rng([]):
+        groups = [torch.as_tensor(group) for group in loader.batch_sampler]
+    return torch.cat([torch.arange(0), *groups]).unique(), max(map(len, groups), default=1)
+
+
+def _of_loader(
+    loader: "loading.DataLoader[Any]", read: Reader, size: int | None, as_sampled: bool
+) -> Data:
+    if (indices := _rows_once(loader)) is None and not as_sampled:
+        indices, size = _rows_reached(loader)
+    if indices is None:
         return Data(loader, read, size)
     dataset = loader.dataset
     if type(dataset) is loading.TensorDataset and loader.collate_fn is loading.default_collate:
         whole = read(dataset.tensors)  # far quicker than row by row
-        is_subset = type(loader.sampler) is loading.SubsetRandomSampler
-        return _Tensors(whole.take(indices) if is_subset else whole, read, size)
+        is_whole = torch.equal(indices, torch.arange(whole.rows))
+        return _Tensors(whole if is_whole else whole.take(indices), read, size)
     return _Indexed(loader, read, size, indices)
 
 
@@ -178,8 +214,11 @@ def _is_one_batch(source: Any) -> bool:
     return isinstance(source, Tensor | np.ndarray | Mapping | tuple | list)
 
 
-def as_data(source: Any, name: str, arity: int | None = None) -> Data:
-    """Any form of data. Given the module's number of inputs, any targets are left out."""
+def as_data(source: Any, name: str, arity: int | None = None, as_sampled: bool = False) -> Data:
+    """Any form of data. Given the module's number of inputs, any targets are left out.
+
+    Only `as_sampled` does a loader's sampler repeat or reorder rows, as it may in training.
+    """
     read = Reader(name, arity)
     if isinstance(source, Iterator) and arity is None:
         raise InputError(
@@ -191,11 +230,13 @@ def as_data(source: Any, name: str, arity: int | None = None) -> Data:
     if _is_one_batch(source):
         data: Data = _Tensors(read(source), read)
     elif isinstance(source, loading.DataLoader):
-        data = _of_loader(source, read, source.batch_size)
+        data = _of_loader(source, read, source.batch_size, as_sampled)
     elif isinstance(source, loading.IterableDataset):
         data = Data(loading.DataLoader(source, 64), read)
     elif isinstance(source, loading.Dataset):
-        data = _of_loader(loading.DataLoader(source), read, None)
+        data = _of_loader(loading.DataLoader(source), read, None, as_sampled)
+    elif isinstance(source, list) and source:
+        data = Data(source, read, max(read(item).rows for item in source))
     elif isinstance(source, Iterable) and not isinstance(source, str):
         data = Data(source, read)
     else:

@@ -86,10 +86,14 @@ class Drawn(Approximation):
 
     def refreshed(self, problem: Problem, size: int) -> Self:
         """With each draw's own batch statistics: those of other weights would be stale."""
-        if not norm_layers(self.network):
+        frozen = self.network.frozen_norms()
+        layers = {name: one for name, one in norm_layers(self.network).items() if one not in frozen}
+        if not layers:
             return self
         batches = list(islice(problem.data.batches(size, shuffle=True), -(-_REFRESH_ROWS // size)))
-        found = [batch_statistics(self.network, weights, batches) for weights in self.weights()]
+        found = [
+            batch_statistics(self.network, layers, weights, batches) for weights in self.weights()
+        ]
         return replace(self, stored=self.stored | stacked(found))
 
 
@@ -105,9 +109,10 @@ def norm_layers(network: Network) -> dict[str, _BatchNorm]:
     }
 
 
-def batch_statistics(network: Network, weights: Weights, batches: list[Batch]) -> Weights:
+def batch_statistics(
+    network: Network, layers: dict[str, _BatchNorm], weights: Weights, batches: list[Batch]
+) -> Weights:
     """The mean and variance of each batch normalisation's inputs over `batches`."""
-    layers = norm_layers(network)
     moments: dict[_BatchNorm, list[Tensor]] = {layer: [] for layer in layers.values()}
     prefixes = {layer: f"{name}." if name else "" for name, layer in layers.items()}
 

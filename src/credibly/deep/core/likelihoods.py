@@ -201,6 +201,12 @@ class Gaussian(Likelihood):
         return Hessian(torch.ones_like(outputs))
 
     def _normals(self, means: Tensor, doubts: Tensor, noises: Tensor, is_tied: bool) -> Normals:
+        if self.unit.numel() not in (1, means.shape[-1]):
+            raise InputError(
+                f"The module was trained on {self.unit.numel()} columns of targets, each in its "
+                f"own units, and now gives {means.shape[-1]}. For a sequence of any length, keep a "
+                "last axis of 1 on the outputs."
+            )
         parts = means[..., None], doubts[..., None], noises[..., None], means.new_ones(1)
         return Normals(*parts, self.shift, self.unit, is_tied).rescaled(self.scale)
 

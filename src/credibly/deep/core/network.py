@@ -44,7 +44,8 @@ def _copied(module: Any) -> nn.Module:
         ) from error
 
 
-def _like(values: Tensor, own: Tensor) -> Tensor:
+def like(values: Tensor, own: Tensor) -> Tensor:
+    """With the dtype of `own`, and its order in memory, on which a convolution's speed depends."""
     if own.ndim > 3 and own.stride(1) == 1 != values.stride(1):
         moved = values.movedim(1, -1)  # as vmap has no memory_format=torch.channels_last
         values = moved.flatten().view(moved.shape).movedim(-1, 1)
@@ -88,8 +89,8 @@ class Network:
         weights = list(self.module.parameters())
         if any(nn.parameter.is_lazy(weight) for weight in weights):
             raise InputError("The module has lazy layers. Call it once, so that they take shape.")
-        like = next((w for w in weights if w.is_floating_point()), torch.empty(0))
-        self.device, self.dtype = like.device, like.dtype
+        first = next((w for w in weights if w.is_floating_point()), torch.empty(0))
+        self.device, self.dtype = first.device, first.dtype
         self.precise = torch.promote_types(self.dtype, torch.float32)
         self.size = sum(weight.numel() for weight in weights)
         named = dict(self.module.named_parameters())
@@ -112,6 +113,16 @@ class Network:
         """The buffers that training may change. A large one is a table or a mask."""
         buffers = {name: b for name, b in self.module.named_buffers() if name in self.state}
         return {name: b for name, b in buffers.items() if b.numel() <= _LARGEST_STATISTIC}
+
+    def frozen_norms(self) -> list[nn.Module]:
+        """The normalisations whose weights the user froze, and whose statistics stay too."""
+        return [
+            layer
+            for name, layer in self.module.named_modules()
+            if hasattr(layer, "running_mean")
+            and (own := dict(layer.named_parameters(name, recurse=False)))
+            and own.keys().isdisjoint(self.trainable)
+        ]
 
     def description(self) -> dict[str, Any]:
         """What a file holds of it."""
@@ -163,12 +174,11 @@ class Network:
                 self.state[name].copy_(values)
 
     def placed(self, inputs: Inputs) -> Inputs:
-        def place(x: Tensor) -> Tensor:
-            dtype = self.dtype if x.is_floating_point() else None
-            # Autograd refuses a tensor that was made in inference mode.
-            return x.to(self.device, dtype, copy=torch.is_grad_enabled() and x.is_inference())
-
-        return mapped(place, inputs)
+        """Always a copy, as a module may change its inputs in place."""
+        return mapped(
+            lambda x: x.to(self.device, self.dtype if x.is_floating_point() else None, copy=True),
+            inputs,
+        )
 
     @cached_property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -196,8 +206,7 @@ class Network:
         return outputs.reshape(1, -1) if is_lone else outputs
 
     def cast(self, weights: Weights) -> Weights:
-        """With the dtype and the order in memory of the module's own."""
-        return {name: _like(values, self.state[name]) for name, values in weights.items()}
+        return {name: like(values, self.state[name]) for name, values in weights.items()}
 
     def batch_size(self, inputs: Inputs) -> int:
         """How many rows like `inputs` make a batch that is quick and small."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from credibly.deep.core.batches import IGNORED, Batch, Inputs
+from credibly.deep.core.batches import IGNORED, Batch, Inputs, row_weights, tensors
 from credibly.deep.core.data import Data
 from credibly.deep.core.intercept import Intercept
 from credibly.deep.core.likelihoods import (
@@ -20,7 +20,7 @@ from credibly.deep.core.likelihoods import (
     Likelihood,
 )
 from credibly.deep.core.network import Network
-from credibly.errors import InputError
+from credibly.errors import InputError, listed
 
 _SAMPLE_ROWS = 3
 _SQUASHES = (
@@ -46,6 +46,11 @@ def checked_batches(
     for inputs, targets in data.batches(size):
         if targets is not None:
             targets = likelihood.checked(targets, classes, data.name, start).to(device)
+            if isinstance(likelihood, Gaussian) and not row_weights(inputs, targets).all():
+                raise InputError(
+                    f"The targets of {data.name} run over the padding of its attention_mask, and a "
+                    "regression would count that as data. Batch rows of equal length, unpadded."
+                )
         yield (batch := Batch(inputs, targets))
         start += batch.rows
 
@@ -172,8 +177,21 @@ def _first_outputs(network: Network, inputs: Inputs, kind: type[Likelihood]) -> 
         squashed[:] = [function(*args, **kwargs)]
         return squashed[0]
 
-    with Intercept(dict.fromkeys(_SQUASHES, note)):
-        outputs = network(inputs)
+    try:
+        with Intercept(dict.fromkeys(_SQUASHES, note)):
+            outputs = network(inputs)
+    except InputError:
+        raise
+    except (TypeError, ValueError, RuntimeError, IndexError, AttributeError) as error:
+        shapes = [tuple(x.shape) for x in tensors(inputs)]
+        given = (
+            f"the keys {listed(inputs)}" if isinstance(inputs, dict) else f"shapes {listed(shapes)}"
+        )
+        raise InputError(
+            f"The module failed on the first rows of data, inputs with {given}: {error}. Targets "
+            "come last in a batch and never reach the module, so an encoder-decoder needs its "
+            "decoder_input_ids."
+        ) from error
     check_finite(outputs, "data", 0)
     is_squashed = squashed and torch.equal(squashed[0].flatten().to(outputs), outputs.flatten())
     if is_squashed and kind in (Categorical, Bernoulli):

@@ -64,6 +64,21 @@ def fingerprints(inputs: Inputs, seed: int) -> Tensor:
     return (torch.stack(sums).sum(0) + seed % 2**31) & _LOW_BITS
 
 
+class RowKeys:
+    """A key for each row of one pass. Equal rows differ, or their conformal scores would tie."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._seen: dict[int, int] = {}
+
+    def __call__(self, inputs: Inputs) -> Tensor:
+        keys, seen, repeats = fingerprints(inputs, self._seed), self._seen, []
+        for key in keys.tolist():
+            repeats.append(count := seen.get(key, 0))
+            seen[key] = count + 1
+        return (keys + _MIXER * torch.tensor(repeats)) & _LOW_BITS
+
+
 def uniforms(keys: Tensor, shape: torch.Size) -> Tensor:
     """A number in (0, 1) for each observation, from its row's key and its place in the row."""
     mixed = (keys[:, None] + _GOLDEN * torch.arange(shape[1:].numel())) & _LOW_BITS

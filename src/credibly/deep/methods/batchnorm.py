@@ -19,7 +19,7 @@ class BatchNorm(Sampling, PostHoc):
     name = "batchnorm"
 
     def _size(self, problem: Problem) -> int:
-        return self.batch_size or problem.data.batch_size or _BATCH_SIZE
+        return problem.data.size_for(self.batch_size, _BATCH_SIZE)
 
     def check(self, run: Run) -> None:
         if not norm_layers(run.problem.network):
@@ -40,6 +40,6 @@ class BatchNorm(Sampling, PostHoc):
         draws = []
         for done, batch in enumerate(islice(passes, count)):
             run.progress("Batch statistics", done, count)
-            draws.append(batch_statistics(network, {}, [batch]))
+            draws.append(batch_statistics(network, norm_layers(network), {}, [batch]))
         likelihood = problem.with_noise().likelihood
         return sampled(self.name, Drawn(network, likelihood, count, stacked(draws)))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
-from credibly.common.options import check_integer
+from credibly.common.options import check_integer, check_positive
 from credibly.deep.core.approximation import Approximation, Mixture, default_draws
 from credibly.deep.core.batches import Inputs
 from credibly.deep.core.drawn import Drawn
@@ -26,7 +26,7 @@ class Solution(NamedTuple):
     Attributes:
         candidates: What validation rows may choose from. Without any, the first is the answer.
         predict: Every candidate's prediction from one pass, where there are several.
-        explain: From the choice and the number of observations behind it, sentences for the verdict.
+        explain: Sentences for the verdict, from the choice and its number of observations.
     """
 
     candidates: list[Candidate]
@@ -112,3 +112,16 @@ class Learned(Method):
 
     def solve(self, run: Run) -> Solution:
         return sampled(self.name, Mixture.of(train(self.learner, self, run, self.members)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tempered(Sampling, Learned):
+    """A method whose target is the posterior to the power 1 / temperature."""
+
+    temperature: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive("temperature", self.temperature)
+        if self.prior_precision is not None:
+            check_positive("prior_precision", self.prior_precision)

@@ -19,6 +19,7 @@ _PRIOR_PRECISION = 1.0
 _WARM_UP = 0.03
 _LEAST_VARIANCE = 1e-10
 _NOISE_STEPS = 10
+_LOG_TRAVEL, _HIGHEST_LOG_RATE = 30, 0.05
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Learner:
     """
 
     stops_early: ClassVar[bool] = True
+    vectorises: ClassVar[bool] = True
     from_scratch: ClassVar[tuple[int, int]] = (20, 3000)
     """The fewest epochs and the fewest steps, by default."""
     fine_tuning: ClassVar[tuple[int, int]] = (3, 1000)
@@ -70,6 +72,8 @@ class Learner:
         self.learns_noise = type(self.likelihood) is Gaussian
         given = setup.options.prior_precision
         self.prior_precision = _PRIOR_PRECISION if given is None else given
+        # A pull toward zero would erase whatever a trained module knows that these data do not.
+        self.centre = setup.starts if setup.trained and given is None else 0 * setup.starts[:, :1]
         self.kept: Weights = {}
         self.optimizer = self.make_optimizer()
 
@@ -113,7 +117,8 @@ class Learner:
     def add_prior(self) -> None:
         """Add the prior's part to the gradient."""
         assert self.weights.grad is not None
-        self.weights.grad.add_(self.weights, alpha=self.prior_precision / self.setup.observations)
+        share = self.prior_precision / self.setup.observations
+        self.weights.grad.add_(self.weights - self.centre, alpha=share)
 
     @staticmethod
     def annealed(step: int, steps: int) -> float:
@@ -123,6 +128,10 @@ class Learner:
 
     def rate(self, step: int) -> float:
         return self.setup.rate * self.annealed(step, self.setup.steps)
+
+    def log_rate_factor(self) -> float:
+        """On the rate of a logarithm, which must be able to cross its range within the run."""
+        return max(min(_LOG_TRAVEL / self.setup.steps, _HIGHEST_LOG_RATE) / self.setup.rate, 1)
 
     def after(self, step: int) -> None:
         """Called once a step is made."""

@@ -66,7 +66,7 @@ class _Loop:
             raise InputError("The module has no weights to train.")
         self.layout = Layout(self.network, self.network.trainable)
         usual = min(max(rows // _BATCHES, _SMALLEST_BATCH), _LARGEST_BATCH)
-        self.size = options.batch_size or data.batch_size or usual
+        self.size = data.size_for(options.batch_size, usual)
         self.steps_per_epoch = -(-data.count_batches(self.size) // options.accumulate)
         epochs, steps = self.kind.fine_tuning if run.trained else self.kind.from_scratch
         self.epochs = run.epochs or max(epochs, -(-steps // self.steps_per_epoch))
@@ -102,6 +102,7 @@ class _Loop:
         together = range(self.members)
         if (
             self.members > 1
+            and self.kind.vectorises
             and self.members * self.network.size <= _WEIGHTS_TOGETHER
             and self.problem.batch_size >= min(self.members * self.size, _ROWS_TOGETHER)
         ):
@@ -220,10 +221,8 @@ class _Loop:
 def _training(network: Network) -> Iterator[None]:
     """Training mode, but for a batch normalisation whose weights the user froze."""
     network.module.train()
-    for name, layer in network.module.named_modules():
-        own = [own for own, _ in layer.named_parameters(name, recurse=False)]
-        if hasattr(layer, "running_mean") and own and own[0] not in network.trainable:
-            layer.eval()
+    for layer in network.frozen_norms():
+        layer.eval()
     try:
         with torch.enable_grad():
             yield

@@ -4,7 +4,7 @@ The error is the largest gap between what was forecast and what happened, summed
 forecasts: Kuiper's statistic. It needs no bins, and its sampling error is known.
 """
 
-from math import sqrt
+from math import log, sqrt
 from typing import NamedTuple
 
 import torch
@@ -18,6 +18,7 @@ _CLASS_TOLERANCE = 0.05
 _REGRESSION_TOLERANCE = 0.10
 # 95% points: of a normal, and of the range of a Brownian motion and of a Brownian bridge.
 _NORMAL, _MOTION_RANGE, _BRIDGE_RANGE = 1.645, 2.50, 1.75
+_RARE_RATIO = 1.5
 _UNSEEN = 3  # failures that may go unseen, 95 times in 100: the rule of three
 _SCOPE = (
     "This judges calibration on data like the validation set. It does not judge the posterior "
@@ -50,11 +51,46 @@ def _regression_gap(scores: Scores) -> _Gap:
     return _Gap(size, size - _BRIDGE_RANGE / root, size + _NORMAL / 2 / root)
 
 
+def _of_the_second(scores: Scores) -> tuple[Tensor, Tensor]:
+    """Of two classes, the probability of the second and whether it came."""
+    second = torch.where(scores.choice == 1, scores.forecast, 1 - scores.forecast)
+    return second, (scores.choice != scores.error).double()
+
+
+def _rare_class(scores: Scores) -> tuple[Level, str] | None:
+    """A class too rare to move the pooled error may still be forecast several times wrong."""
+    forecasts, outcomes = _of_the_second(scores)
+    if outcomes.mean() > 0.5:
+        forecasts, outcomes = 1 - forecasts, 1 - outcomes
+    expected, seen = float(forecasts.sum()), float(outcomes.sum())
+    fewer, more = sorted([expected, seen])
+    if more - _RARE_RATIO * fewer < _NORMAL * sqrt(more + _RARE_RATIO**2 * fewer) + _UNSEEN:
+        return None
+    return "bad", (
+        f"The rarer class came {seen:,.0f} times, where its probabilities add up to "
+        f"{expected:,.1f}. If training reweighted the classes, correct the last layer's bias for it."
+    )
+
+
+def _odd_column(scores: Scores) -> tuple[Level, str] | None:
+    """Columns that err in opposite ways would cancel in the pooled error."""
+    if len(columns := scores.columns()) == 1:
+        return None
+    size, worst = max((_regression_gap(column).size, n) for n, column in enumerate(columns))
+    # The bridge's range has a tail like exp(−2x²), and the worst of several was picked.
+    low = size - sqrt((_BRIDGE_RANGE**2 + log(len(columns)) * 0.6) / scores.rows)
+    if size < _REGRESSION_TOLERANCE or low < 0:
+        return None
+    return "bad" if low > _REGRESSION_TOLERANCE else "doubtful", (
+        f'Column {worst} of the targets alone has an error of {size:.3f}. Use "heteroscedastic" '
+        "for a noise level in each column. interval() is conformal in each."
+    )
+
+
 def _of_classes(scores: Scores, classes: int) -> tuple[_Gap, str]:
     gaps = [_class_gap(scores.forecast, 1 - scores.error, scores)]
     if classes == 2:  # a lean toward one class would cancel out in the likeliest class's figures
-        second = torch.where(scores.choice == 1, scores.forecast, 1 - scores.forecast)
-        gaps.append(_class_gap(second, (scores.choice != scores.error).double(), scores))
+        gaps.append(_class_gap(*_of_the_second(scores), scores))
     facts = (
         f"the likeliest class has a mean probability of {scores.forecast.mean():.1%}, and is right "
         f"{1 - scores.error.mean():.1%} of the time"
@@ -85,6 +121,10 @@ def judge(scores: Scores | None, classes: int | None, is_tuned: bool, notes: lis
         reasons.append("These rows are too few to tell. Give more as validation.")
     if level == "bad" or (gap.size > tolerance and not is_tuned):
         reasons.append(_remedy(classes, is_tuned))
+    hidden = _odd_column(scores) if not classes else _rare_class(scores) if classes == 2 else None
+    if hidden and level != "bad":
+        level = hidden[0]
+        reasons.append(hidden[1])
     return Verdict(level, (*reasons, *notes, _SCOPE), gap.size)
 
 

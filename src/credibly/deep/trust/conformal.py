@@ -55,6 +55,6 @@ def threshold(scores: Tensor, level: float) -> float:
         f"A coverage of {level:g} needs {ceil(level / (1 - level) - 1e-9)} validation rows, and "
         f"there are {len(scores)}, so nothing can be ruled out. Give more, or ask for less.",
         CrediblyWarning,
-        stacklevel=4,
+        stacklevel=2,
     )
     return inf

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from credibly.deep.core.approximation import Approximation
-from credibly.deep.core.batches import Batch, Inputs
+from credibly.deep.core.batches import Batch, Inputs, row_weights
 from credibly.deep.core.data import Data
 from credibly.deep.core.likelihoods import Likelihood
 from credibly.deep.core.predictive import Predictive
 from credibly.deep.core.problem import Problem, check_finite
-from credibly.deep.core.randomness import fingerprints
-from credibly.deep.trust.scores import row_weights
+from credibly.deep.core.randomness import RowKeys
 from credibly.deep.trust.tuning import Seen
 
 
@@ -19,12 +18,11 @@ def beside_targets(
     name: str,
     seed: int,
 ) -> Iterator[Seen]:
-    start = 0
+    start, keys = 0, RowKeys(seed)
     for predictions, batch in stream:
         check_finite(total := predictions[0].total, name, start)
         targets = likelihood.paired(batch.targets, total.shape, name)
-        keys = fingerprints(batch.inputs, seed)
-        yield Seen(predictions, targets, keys, row_weights(batch.inputs, total))
+        yield Seen(predictions, targets, keys(batch.inputs), row_weights(batch.inputs, total))
         start += batch.rows
 
 

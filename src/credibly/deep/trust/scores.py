@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from credibly.deep.core.archive import stored_as
-from credibly.deep.core.batches import IGNORED, Inputs
+from credibly.deep.core.batches import IGNORED
 from credibly.deep.core.predictive import Classes, Predictive
 from credibly.deep.trust import conformal
 
@@ -21,6 +21,7 @@ class Scores:
     """One entry for each observation with a target, in float64 on the CPU.
 
     Attributes:
+        column: Of a regression, the place on the targets' last axis; else 0.
         forecast: The probability of the likeliest class, or that of a number below the target.
         error: 1 for a wrong class, or the squared residual.
         choice: The likeliest class; 0 in a regression.
@@ -29,6 +30,7 @@ class Scores:
     """
 
     row: Tensor
+    column: Tensor
     log_prob: Tensor
     forecast: Tensor
     error: Tensor
@@ -56,7 +58,9 @@ class Scores:
             conformity = conformal.residual_scores(predictive, targets)
             rarity = (2 * forecast - 1).abs()
         parts = log_prob, forecast, error, choice, brier, conformity, rarity, predictive.total
-        return cls(start + kept.nonzero()[:, 0].cpu(), *(p[kept].cpu().double() for p in parts))
+        places = kept.nonzero().cpu()
+        column = places[:, -1] * (not isinstance(predictive, Classes))
+        return cls(start + places[:, 0], column, *(p[kept].cpu().double() for p in parts))
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -69,13 +73,26 @@ class Scores:
     def rows(self) -> int:
         return len(self.row.unique())
 
+    def columns(self) -> list[Self]:
+        """Each column's scores, if all have as many; else they are steps of a sequence, and one."""
+        counts = self.column.bincount()
+        if len(counts) == 1 or counts.min() < counts.max():
+            return [self]
+        return [self.where(places) for places in self.column.argsort().view(len(counts), -1)]
+
+    def thresholds(self, level: float, width: int) -> Tensor:
+        """The conformal one of each of `width` columns."""
+        if len(columns := self.columns()) != width:
+            columns = [self]
+        limits = [conformal.threshold(column.conformity, level) for column in columns]
+        return self.conformity.new_tensor(limits).expand(width)
+
     def coverage(self, level: float, held: Self | None) -> float:
         """Of the conformal sets or intervals that `held` sets, or else of the model's own."""
         if held is None:
             return float((self.rarity < level).double().mean())
-        return float(
-            (self.conformity <= conformal.threshold(held.conformity, level)).double().mean()
-        )
+        limits = held.thresholds(level, int(self.column.max()) + 1)[self.column]
+        return float((self.conformity <= limits).double().mean())
 
     def metrics(self, likelihood: str) -> dict[str, float]:
         units = len(self.row) if likelihood == "categorical" else self.rows
@@ -89,14 +106,6 @@ class Scores:
             "ece": float(gaps.abs().sum()) / len(bins),
             "brier": float(self.brier.mean()) / (2 if likelihood == "bernoulli" else 1),
         }
-
-
-def row_weights(inputs: Inputs, like: Tensor) -> Tensor:
-    """1 for each observation, or 0 where an attention mask says that it is padding."""
-    mask = inputs.get("attention_mask") if isinstance(inputs, dict) else None
-    if not isinstance(mask, Tensor) or mask.shape != like.shape[: mask.ndim]:
-        return torch.ones_like(like)
-    return mask.to(like).view(*mask.shape, *[1] * (like.ndim - mask.ndim)).expand_as(like)
 
 
 def novelty(predictive: Predictive, weights: Tensor, is_point: bool) -> Tensor:

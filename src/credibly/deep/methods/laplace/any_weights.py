@@ -4,7 +4,7 @@ A small problem gets the exact Jacobian. A large one gets random projections of 
 not grow with the number of classes.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import torch
@@ -19,6 +19,7 @@ from credibly.deep.core.problem import Problem
 from credibly.deep.core.randomness import generator
 from credibly.deep.methods.laplace.covariances import Rooted
 from credibly.deep.methods.laplace.curvature import Block, Structure, Sums, side_by_side
+from credibly.errors import InputError
 
 EXACT_JACOBIAN = 2**17
 """The most entries that one row's Jacobian has, where it is computed."""
@@ -27,6 +28,7 @@ _EXACT_ENTRIES, _EXACT_OUTPUTS = 2**29, 2**18  # the same over all rows, and the
 _PROBES, _MOST_REPEATS = {"diag": 1024, "kron": 128}, 4
 _AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**22
 _CACHED_TANGENTS = 2**26
+_DIFFERENCE = 0.02  # of a posterior sd
 
 
 def probes_at_once(network: Network) -> int:
@@ -186,7 +188,18 @@ class AnyWeights:
 
         for index in range(self._samples):
             tangent = self._tangent(blocks, damping, index)
-            changes.append(
-                torch.func.jvp(outputs, (weights,), ({n: tangent[n] for n in weights},))[1]
-            )
+            changes.append(_derivative(outputs, weights, {name: tangent[name] for name in weights}))
         return Rooted(torch.stack(changes, -1) / self._samples**0.5)
+
+
+def _derivative(outputs: Callable[[Weights], Tensor], weights: Weights, tangent: Weights) -> Tensor:
+    try:
+        return torch.func.jvp(outputs, (weights,), (tangent,))[1]
+    except NotImplementedError as error:  # a few layers, such as EmbeddingBag, have no forward mode
+        if any(weight.element_size() < 4 for weight in weights.values()):
+            raise InputError(f"{error} Give the module in float32, or other weights.") from error
+        above, below = (
+            outputs({name: weight + step * tangent[name] for name, weight in weights.items()})
+            for step in (_DIFFERENCE, -_DIFFERENCE)
+        )
+        return (above - below) / (2 * _DIFFERENCE)

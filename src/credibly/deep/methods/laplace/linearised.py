@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from credibly.deep.core.approximation import Approximation, Draw
+from credibly.deep.core.approximation import Approximation, Draw, Point
 from credibly.deep.core.archive import stored_as
 from credibly.deep.core.batches import Batch, Inputs
 from credibly.deep.core.likelihoods import Gaussian
@@ -48,6 +48,10 @@ class Linearised(Approximation):
     @property
     def log_evidence(self) -> float:
         return self.evidence.at(self.blocks, self.damping, self._noise)
+
+    def differentiable(self) -> Approximation:
+        """The network is the mean of the linearised draws, and a Jacobian has no gradient here."""
+        return Point(self.network, self.likelihood)
 
     def settings(self) -> dict[str, Any]:
         found = {"prior_precision": self.damping / self._noise**2} | super().settings()
