@@ -16,12 +16,13 @@ from transformers import AutoModel, AutoTokenizer
 from credibly import deep
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-KNOWN = ["asyncio/*.py", "email/*.py", "logging/*.py", "unittest/*.py", "xml/*/*.py"]
+KNOWN = ["asyncio", "email", "http", "importlib", "logging", "unittest", "urllib", "xml"]
 UNKNOWN = "_pydecimal.py"
 
 
 def first_lines(pattern):
-    files = Path(sysconfig.get_path("stdlib")).glob(pattern)
+    library = Path(sysconfig.get_path("stdlib"))
+    files = (f for f in library.glob(pattern) if "test" not in f.relative_to(library).parts)
     nodes = (node for file in files for node in ast.walk(ast.parse(file.read_bytes())))
     texts = (ast.get_docstring(n) for n in nodes if isinstance(n, ast.FunctionDef | ast.ClassDef))
     return sorted({text.partition("\n")[0] for text in texts if text})
@@ -52,9 +53,11 @@ def prepared():
             for texts, labels in parts
         ]
 
-    rows = [(text, label) for label, files in enumerate(KNOWN) for text in first_lines(files)]
+    rows = [
+        (text, label) for label, name in enumerate(KNOWN) for text in first_lines(f"{name}/**/*.py")
+    ]
     random.Random(0).shuffle(rows)
-    train, validation = batches(rows[: len(rows) // 2]), batches(rows[len(rows) // 2 :])
+    train, validation = batches(rows[:700]), batches(rows[700:])
 
     torch.manual_seed(0)
     model = Classifier().eval()

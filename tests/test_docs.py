@@ -22,8 +22,10 @@ def downloads(block):
     return "examples.text_classifier" in block[1]
 
 
+# That example has about enough rows for a good verdict, and they vary with Python's version.
+DOWNLOADING = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The verdict is doubtful")]
 EXAMPLES = [
-    pytest.param(page, is_slow, id=name_of(page), marks=[pytest.mark.slow] * is_slow)
+    pytest.param(page, is_slow, id=name_of(page), marks=DOWNLOADING * is_slow)
     for page in PAGES
     for is_slow in sorted(set(map(downloads, BLOCK.finditer(read(page)))))
 ]

@@ -312,7 +312,7 @@ def test_adversarial_training_gives_up_features_that_an_attack_can_flip(tagger, 
 def test_an_optimiser_serves_an_ordinary_loop(name):
     """Copies of the mean of 20 observations at 1, under a prior of precision 5: N(0.8, 0.2²)."""
     weight = nn.Parameter(torch.zeros(4000))
-    options = {"lr": 0.02, "betas": (0.9, 0.99)} if name == "IVON" else {"lr": 0.01}
+    options = {"lr": 0.02, "betas": (0.9, 0.99)} if name == "IVON" else {"burn_in": 100}
     optimizer = getattr(deep.optim, name)([weight], data_size=20, prior_precision=5, **options)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.3, 800)
 
@@ -332,3 +332,46 @@ def test_an_optimiser_serves_an_ordinary_loop(name):
         with optimizer.at_mean():
             assert weight.std() < 0.03
         assert weight.std() > 0.15
+
+
+@pytest.mark.parametrize("name", ["SGLD", "SGHMC"])
+def test_a_sampler_reaches_a_distant_and_narrow_posterior(name):
+    """Copies of the mean of 10,000 observations at 2, in batches of 100; the rate is a group's."""
+    weight = nn.Parameter(torch.zeros(2000))
+    optimizer = getattr(deep.optim, name)(
+        [{"params": [weight], "lr": 0.03}], 1e-4, data_size=10_000
+    )
+    for _ in range(2500):
+        weight.grad = weight.detach() - 2 + torch.randn(2000) / 10
+        optimizer.step()
+    assert weight.mean().item() == pytest.approx(2, abs=0.002)
+    assert 0.93 < weight.std() / 0.01 < 1.07 * 1.2**0.5
+
+
+@pytest.mark.parametrize("method", ["vi", "ivon"])
+def test_a_weight_that_the_data_never_reach_keeps_its_prior_despite_early_stopping(fit, method):
+    data, held = ((torch.randn(n, 2) * torch.tensor([1, 0]), torch.randn(n)) for n in (4000, 40))
+    options = {"validation": held, "prior_precision": 1, "epochs": 40, "samples": 2}
+    post = fit(nn.Linear(2, 1), data, "gaussian", method, **options)
+    assert post._fitted.approximation.normal.sd[1].item() == pytest.approx(1, abs=0.4)
+
+
+def test_a_weight_with_a_second_use_keeps_one_draw_for_both():
+    class Cancelling(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) - x @ self.weight.T
+
+    data = torch.randn(64, 2), torch.randn(64)
+    post = deep.fit(Cancelling(2, 1, False), data, "gaussian", "vi", prior_precision=1, epochs=300)
+    assert_close(post._fitted.approximation.normal.sd, torch.ones(2), rtol=0.05, atol=0)
+
+
+def test_an_attack_reaches_a_very_sure_network_and_leaves_masks_alone():
+    class Sure(nn.Module):
+        def forward(self, x, attention_mask):
+            return functional.pad(300 * x * attention_mask, (1, 0))
+
+    inputs = {"x": torch.randn(50, 1), "attention_mask": torch.ones(50, 1)}
+    y = (inputs["x"][:, 0] > 0).long()
+    moved = deep.attack(deep.fit(Sure(), (inputs, y), "categorical", "map"), inputs, y, 1)
+    assert_close(moved, inputs | {"x": inputs["x"] - inputs["x"].sign()})

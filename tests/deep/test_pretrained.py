@@ -65,10 +65,11 @@ def test_resnet_50_with_its_thousand_classes():
     assert post.predict(data).epistemic.min() > 0
 
 
+@pytest.mark.filterwarnings("ignore:The verdict is doubtful")  # its data vary with Python
 def test_the_example_takes_a_text_model_to_a_report(tmp_path, monkeypatch, capsys):
     example = Path(__file__).parents[2] / "examples/text_classifier.py"
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", [example.name])
     runpy.run_path(str(example), run_name="__main__")
-    assert "auroc" in capsys.readouterr().out
+    assert "chose laplace" in capsys.readouterr().out
     assert "Unknown inputs" in (tmp_path / "report.html").read_text("utf-8")

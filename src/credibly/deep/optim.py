@@ -31,8 +31,10 @@ class _Bayesian(Optimizer):
         check_positive("lr", defaults["lr"])
         check_integer("data_size", defaults["data_size"], 1)
         check_positive("temperature", defaults["temperature"])
-        if not isinstance(defaults["prior_precision"], Tensor):
-            check_positive("prior_precision", defaults["prior_precision"])
+        given = defaults["prior_precision"]
+        check_positive(
+            "prior_precision", float(given.min()) if isinstance(given, Tensor) else given
+        )
         super().__init__(params, defaults)
 
     def _update(self, weight: Tensor, gradient: Tensor, group: Group, state: Group) -> None:
@@ -60,7 +62,7 @@ class _Bayesian(Optimizer):
 class SGHMC(_Bayesian):
     """Stochastic gradient Hamiltonian Monte Carlo (Chen, Fox and Guestrin 2014).
 
-    After a burn-in, the weights at every so many steps are draws from the posterior.
+    After the burn-in, the weights at every so many steps are draws from the posterior.
 
     Args:
         params: The weights, or groups of them.
@@ -71,24 +73,27 @@ class SGHMC(_Bayesian):
         friction: The share of the momentum that each step loses.
         preconditioned: Whether each weight has its own step, from the running size of its gradient
             (Li et al. 2016). It is then also kept small enough that the gradient's noise stays
-            under a fifth of the injected noise. A group's "sampling" may be set to False for a
-            burn-in without noise or that limit.
+            under a fifth of the injected noise.
+        burn_in: The first steps, which descend with no noise and no such limit. They must reach a
+            mode, as the chain's own steps are far too short to.
     """
 
     def __init__(
         self,
         params: ParamsT,
-        lr: float = 1e-3,
+        lr: float = 1e-2,
         *,
         data_size: int,
         prior_precision: float | Tensor = 1.0,
         temperature: float = 1.0,
         friction: float = 0.1,
         preconditioned: bool = True,
+        burn_in: int = 1000,
     ) -> None:
         if friction != 1:
             check_fraction("friction", friction)
         check_flag("preconditioned", preconditioned)
+        check_integer("burn_in", burn_in, 0)
         super().__init__(
             params,
             lr=lr,
@@ -97,9 +102,12 @@ class SGHMC(_Bayesian):
             temperature=temperature,
             friction=friction,
             preconditioned=preconditioned,
-            sampling=True,
-            full_lr=lr,
+            burn_in=burn_in,
         )
+
+    def add_param_group(self, param_group: Group) -> None:
+        super().add_param_group(param_group)
+        param_group["full_lr"] = param_group["lr"]  # so that a scheduler scales the capped step too
 
     def _update(self, weight: Tensor, gradient: Tensor, group: Group, state: Group) -> None:
         size, friction = group["data_size"], group["friction"]
@@ -108,23 +116,25 @@ class SGHMC(_Bayesian):
         step = group["lr"] * friction
         if "squares" not in state:
             state["squares"], state["velocity"] = torch.zeros_like(weight), torch.zeros_like(weight)
-        if group["sampling"] and not state.get("was_sampling", True):
+        state["steps"] = state.get("steps", 0) + 1
+        is_sampling = state["steps"] > group["burn_in"]
+        if is_sampling and not state.get("was_sampling", True):
             # The descent's speed would fling the chain out, and its gradients then hold it there.
             state["count"] = _KEPT_STEPS
             state["velocity"].zero_()
-        state["was_sampling"] = group["sampling"]
+        state["was_sampling"] = is_sampling
         if group["preconditioned"]:
             share = (1 - _SQUARES_DECAY) / (1 - _SQUARES_DECAY ** state["count"])
             squares = state["squares"].lerp_(gradient.square(), share)
             stiffness = squares.sqrt().add_(_TINY)
-            if group["sampling"]:
+            if is_sampling:
                 limit = squares * (group["full_lr"] / (2 * _NOISE_SHARE * heat))
                 # A weight that the data leave alone still has the prior's curvature.
                 floor = group["prior_precision"] * (group["full_lr"] / (2 * _NOISE_SHARE * size))
                 stiffness = stiffness.maximum(limit).clamp_(min=floor)
             step = step / stiffness
         velocity = state["velocity"].mul_(1 - friction).sub_(gradient * step)
-        if group["sampling"]:
+        if is_sampling:
             velocity.add_(torch.randn_like(weight).mul_((2 * friction * heat * step) ** 0.5))
         weight.add_(velocity)
 
@@ -135,12 +145,13 @@ class SGLD(SGHMC):
     def __init__(
         self,
         params: ParamsT,
-        lr: float = 1e-3,
+        lr: float = 1e-2,
         *,
         data_size: int,
         prior_precision: float | Tensor = 1.0,
         temperature: float = 1.0,
         preconditioned: bool = True,
+        burn_in: int = 1000,
     ) -> None:
         super().__init__(
             params,
@@ -150,6 +161,7 @@ class SGLD(SGHMC):
             temperature=temperature,
             friction=1,
             preconditioned=preconditioned,
+            burn_in=burn_in,
         )
 
 

@@ -9,10 +9,19 @@ from torch import Tensor
 
 from credibly.common.options import check_integer, check_positive
 from credibly.deep.core import pgd
-from credibly.deep.core.batches import Batch, Inputs, Reader, mapped, tensors
+from credibly.deep.core.batches import IGNORED, Batch, Inputs, Reader, mapped, tensors
+from credibly.deep.core.predictive import Classes, Predictive
 from credibly.deep.core.randomness import isolated
 from credibly.deep.posterior import Posterior
 from credibly.errors import InputError
+
+
+def _harm(predictive: Predictive, targets: Tensor) -> Tensor:
+    """For classes, the log odds against the label: a sure network's log loss has no gradient."""
+    if not isinstance(predictive, Classes):
+        return -predictive.log_prob(targets).sum()
+    others = predictive.log_mean.scatter(-1, targets.clamp(min=0)[..., None], -torch.inf)
+    return ((others.logsumexp(-1) - predictive.log_prob(targets)) * (targets != IGNORED)).sum()
 
 
 def attack(
@@ -33,7 +42,8 @@ def attack(
 
     Args:
         posterior: What `deep.fit` or `deep.load` returned.
-        x: A tensor of inputs, or a dict or tuple of them. Those of floating point are moved.
+        x: A tensor of inputs, or a dict or tuple of them. Those of floating point are moved, but
+            for masks, and come back in at least float32.
         y: The true targets.
         epsilon: The furthest that any entry moves.
         steps: The number of steps.
@@ -50,7 +60,7 @@ def attack(
     fitted = posterior._fitted
     approximation = fitted.approximation.differentiable()
     network, likelihood = approximation.network, approximation.likelihood
-    whole = Reader("x")((Reader("x", fitted.arity)(x).inputs, torch.as_tensor(y)))
+    whole = Reader("x")((Reader("x", fitted.arity)(x).inputs, y))
 
     def attacked(batch: Batch) -> Inputs:
         targets = batch.targets.to(network.device, copy=True)
@@ -59,8 +69,8 @@ def attack(
         def losses(inputs: Inputs) -> Iterator[Tensor]:
             for draw in islice(draws, min(samples, approximation.count)):
                 predictive = draw(inputs)
-                shape = predictive.raw.shape[:-1]
-                yield -predictive.log_prob(likelihood.paired(targets, shape, "y")).sum()
+                paired = likelihood.paired(targets, predictive.raw.shape[:-1], "y")
+                yield _harm(predictive, paired)
 
         return pgd.ascend(losses, batch.inputs, epsilon, steps, bounds)
 

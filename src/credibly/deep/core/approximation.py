@@ -101,6 +101,12 @@ class Point(Approximation):
         yield partial(self._with, None)
 
 
+def _averaged(values: list[Any]) -> Any:
+    if isinstance(first := values[0], dict):
+        return {key: _averaged([value[key] for value in values]) for key in first}
+    return first if values.count(first) == len(values) else sum(values) / len(values)
+
+
 @stored_as("mixture")
 @dataclass(frozen=True)
 class Mixture(Approximation):
@@ -127,5 +133,6 @@ class Mixture(Approximation):
 
     def settings(self) -> dict[str, Any]:
         scale = (sum(m.likelihood.scale**2 for m in self.members) / len(self.members)) ** 0.5
-        typical = replace(self.members[0], likelihood=replace(self.likelihood, scale=scale))
-        return typical.settings() | {"members": len(self.members), "samples": self.count}
+        typical = replace(self.likelihood, scale=scale)
+        each = [replace(member, likelihood=typical).settings() for member in self.members]
+        return _averaged(each) | {"members": len(self.members), "samples": self.count}

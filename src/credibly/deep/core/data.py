@@ -35,8 +35,8 @@ class Data:
         is_empty, items = True, self.source
         if shuffle and isinstance(items, list):
             items = [items[place] for place in torch.randperm(len(items))]
-        for batch in map(self.read, items):
-            is_empty = False
+        for item in items:
+            batch, is_empty = self.read(item), False
             if shuffle and batch.rows > size:
                 yield from map(batch.take, _grouped(torch.randperm(batch.rows), size))
             else:

@@ -14,12 +14,14 @@ class Intercept(TorchFunctionMode):
     It also turns off the fused path of `nn.TransformerEncoder`, which would skip those calls.
     """
 
-    def __init__(self, handlers: Mapping[Any, Callable[..., Any]]) -> None:
+    def __init__(
+        self, handlers: Mapping[Any, Callable[..., Any]], others: Callable[..., Any] | None = None
+    ) -> None:
         super().__init__()
-        self._handlers = handlers
+        self._handlers, self._others = handlers, others
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if handler := self._handlers.get(func):
+        if handler := self._handlers.get(func, self._others):
             return handler(func, *args, **kwargs or {})
         return func(*args, **kwargs or {})
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from credibly.deep.core.batches import Inputs, mapped, tensors
+from credibly.deep.core.batches import Inputs, mapped
 from credibly.errors import InputError
 
 Bounds = tuple[float, float] | None
@@ -23,9 +23,19 @@ def check_bounds(bounds: Any) -> None:
         raise InputError(f"bounds must be the inputs' range, such as (0, 1), not {bounds!r}.")
 
 
+def _moved(function: Callable[[Tensor], Any], inputs: Inputs) -> Inputs:
+    """With `function` applied to each floating-point tensor that is not a mask."""
+    if isinstance(inputs, dict):
+        return {k: v if str(k).endswith("mask") else _moved(function, v) for k, v in inputs.items()}
+    return mapped(lambda x: function(x) if x.is_floating_point() else x, inputs)
+
+
 def continuous(inputs: Inputs) -> list[Tensor]:
-    if found := [x for x in tensors(inputs) if x.is_floating_point()]:
-        return found
+    """The tensors that an attack moves, wide enough that rounding loses no step."""
+    found: list[Tensor] = []
+    _moved(found.append, inputs)
+    if found:
+        return [x.to(torch.promote_types(x.dtype, torch.float32)) for x in found]
     raise InputError("An attack moves floating-point inputs, and these have none, as with tokens.")
 
 
@@ -46,7 +56,7 @@ def ascend(
 
     def at(values: list[Tensor]) -> Inputs:
         remaining = iter(values)
-        return mapped(lambda x: next(remaining) if x.is_floating_point() else x, inputs)
+        return _moved(lambda _: next(remaining), inputs)
 
     for _ in range(steps):
         with torch.enable_grad():

@@ -133,7 +133,7 @@ def _widths(setup: Setup) -> dict[str, int]:
         if isinstance(layer, nn.Linear | _ConvNd | nn.RNNBase) and name in owners
     }
 
-    def note(layer: nn.Module, args: Any) -> None:
+    def note(layer: Any, args: Any) -> None:
         if args and isinstance(args[0], Tensor):
             widths[names[layer]] = args[0].shape[_axis(layer)]
 

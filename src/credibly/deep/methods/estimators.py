@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from credibly.deep.core.batches import tensors
 from credibly.deep.core.intercept import Intercept
 from credibly.deep.core.network import like
 from credibly.deep.core.problem import Problem
@@ -30,14 +31,14 @@ def used_once(problem: Problem) -> set[str]:
     """The weights with a single use. Noise that is drawn for each use would miss their sharing."""
     module, uses = problem.network.module, Counter[int]()
 
-    def note(function: Any, *args: Any, **kwargs: Any) -> Tensor:
-        uses.update(map(id, args[1:3]))
-        return function(*args, **kwargs)
+    def note(function: Any, *args: Any, **kwargs: Any) -> Any:
+        if tensors(result := function(*args, **kwargs)):  # reading a shape is no use
+            uses.update(map(id, tensors((args, kwargs))))
+        return result
 
-    with Intercept(dict.fromkeys((functional.linear, *_CONVOLUTIONS), note)), torch.no_grad():
+    with Intercept({}, note), torch.no_grad():
         problem.network(problem.sample.inputs)
-    names = Counter(id(weight) for _, weight in module.named_parameters(remove_duplicate=False))
-    return {name for name, w in module.named_parameters() if uses[id(w)] == names[id(w)] == 1}
+    return {name for name, weight in module.named_parameters() if uses[id(weight)] == 1}
 
 
 def _signs(values: Tensor, axis: int) -> Tensor:

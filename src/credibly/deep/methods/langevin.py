@@ -9,20 +9,23 @@ import torch
 from credibly.common.options import check_choice, check_flag, check_fraction, check_positive
 from credibly.deep.core.approximation import Approximation
 from credibly.deep.core.drawn import Drawn
-from credibly.deep.methods.method import Tempered
+from credibly.deep.methods.method import Solution, Tempered
 from credibly.deep.optim import SGHMC
 from credibly.deep.training.learner import Setup
 from credibly.deep.training.prior import OptimisedWithPrior, precisions
+from credibly.deep.training.run import Run
 from credibly.errors import InputError
 
 _CYCLES = 4  # each may find another mode (Zhang et al. 2020)
 # Of a cycle: the share that descends without noise, and that after which draws are kept.
 _PHASES = {"constant": (0.35, 0.45), "decaying": (0.35, 0.45), "cyclical": (0.5, 0.65)}
+_EPOCHS = 100  # a weight takes at least 2.5 epochs to forget where it was, at any batch size
 _DECAY, _DECAY_SPANS = 0.55, 20
 
 
 class _Chain(OptimisedWithPrior):
     stops_early = False
+    from_scratch, fine_tuning = (_EPOCHS, 3000), (_EPOCHS, 1000)
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -73,7 +76,8 @@ class _Chain(OptimisedWithPrior):
         return setup.rate * (1 + _DECAY_SPANS * (place - self._quiet)) ** (-_DECAY * is_decaying)
 
     def before(self, step: int) -> None:
-        self.optimizer.param_groups[0]["sampling"] = self._place(step) >= self._quiet
+        is_quiet = self._place(step) < self._quiet
+        self.optimizer.param_groups[0]["burn_in"] = self.setup.steps * is_quiet
 
     def after(self, step: int) -> None:
         if step in self._slots:
@@ -106,6 +110,13 @@ class _Sampler(Tempered):
                 "Without preconditioning no one step suits every network. Give learning_rate, "
                 "the step on the mean loss."
             )
+
+    def solve(self, run: Run) -> Solution:
+        note = (
+            "A chain takes 2.5 epochs or more to forget its place, and far longer along correlated "
+            "weights, where its spread is then too narrow. More epochs or members widen it."
+        )
+        return super().solve(run)._replace(explain=lambda *_: [note])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -39,6 +39,7 @@ class _InUnits(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
         outputs = outputs_of(self.module(*args, **kwargs), self.is_paired)
+        outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
         shift, unit = self.shift.to(outputs), self.unit.to(outputs)
         if not self.is_paired:
             return shift + unit * outputs

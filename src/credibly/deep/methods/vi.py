@@ -22,6 +22,8 @@ _NARROW = exp(-6)  # the mixture's second sd, over its first
 class MeanField(Learner):
     """`weights` are the means. It minimises E[−log joint] − temperature × entropy."""
 
+    earliest_stop = 0.7  # until then the spread still shows where it started
+
     def __init__(self, setup: Setup) -> None:
         first = log(_FIRST_SD * sqrt(setup.options.temperature / setup.observations))
         self.log_sds = torch.full_like(setup.starts, first).requires_grad_()

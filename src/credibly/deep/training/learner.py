@@ -55,6 +55,8 @@ class Learner:
     """
 
     stops_early: ClassVar[bool] = True
+    earliest_stop: ClassVar[float] = 0
+    """The share of the run before which no state counts as the best."""
     vectorises: ClassVar[bool] = True
     from_scratch: ClassVar[tuple[int, int]] = (20, 3000)
     """The fewest epochs and the fewest steps, by default."""

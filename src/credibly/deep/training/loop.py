@@ -201,8 +201,9 @@ class _Loop:
             if not all(values.isfinite().all() for values in learner.tensors().values()):
                 raise self._diverged("weights", learner, replace(at, step=at.step - 1), None)
             at.check, latest = at.check + 1, current()
-            loss = self._held_out_loss(latest) if self.stopping else -at.check
-            if loss < at.best_loss:
+            if not self.stopping or at.check < learner.earliest_stop * self.checks:
+                at.kept, at.best_check = latest, at.check
+            elif (loss := self._held_out_loss(latest)) < at.best_loss:
                 at.kept, at.best_loss, at.best_check = latest, loss, at.check
             if self.checkpoint:
                 state = {

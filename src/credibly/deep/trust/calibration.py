@@ -68,7 +68,7 @@ def _rare_class(scores: Scores) -> tuple[Level, str] | None:
         return None
     return "bad", (
         f"The rarer class came {seen:,.0f} times, where its probabilities add up to "
-        f"{expected:,.1f}. If training reweighted the classes, correct the last layer's bias for it."
+        f"{expected:,.1f}. If training reweighted the classes, correct the last layer's bias."
     )
 
 
