@@ -53,15 +53,15 @@ def measure(label, epochs):
     torch.manual_seed(0)
     warnings.simplefilter("ignore", CrediblyWarning)
     (method, options), (train, held, (x, y), unknown) = METHODS[label], tasks.fashion_rows()
-    net, began = tasks.lenet(0.2 * (method == "dropout")), time.perf_counter()
+    net, began = tasks.lenet(0.2 * (method == "dropout")), time.process_time()
     if method is None:
         post = deep.fit(train_against_attack(net, *train, epochs), train, "categorical", "map")
     else:
         options |= {"validation": held, "early_stopping": False} if method == "laplace" else {}
         post = deep.fit(net, train, "categorical", method, epochs=epochs, **options)
-    fitted = time.perf_counter()
+    fitted = time.process_time()
     known = post.predict(x)
-    predicted = time.perf_counter()
+    predicted = time.process_time()
     p, unknown = known.mean, post.predict(unknown[:2000])
     scores = (
         (known.epistemic, unknown.epistemic)

@@ -35,10 +35,10 @@ def one_split(name, split):
     is_test = np.isin(np.arange(len(x)), stored["test"][split])
     x = (x - x[~is_test].mean(0)) / x[~is_test].std(0)
     net = nn.Sequential(nn.Linear(x.shape[1], 50), nn.ReLU(), nn.Linear(50, 1))
-    began = time.perf_counter()
+    began = time.process_time()
     post = deep.fit(net, (x[~is_test], y[~is_test]), "gaussian", "sghmc", seed=split, **RECIPE)
     found = post.evaluate((x[is_test], y[is_test]))
-    return -found["nll"], found["rmse"], found["coverage"], time.perf_counter() - began
+    return -found["nll"], found["rmse"], found["coverage"], time.process_time() - began
 
 
 def main():

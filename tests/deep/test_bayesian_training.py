@@ -44,6 +44,7 @@ def fitted(data, method, **options):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_variational_method_finds_the_mean_field_optimum(regression, method, batch_size, options):
     data, exact = regression
     epochs = 1000 * batch_size // ROWS
@@ -70,6 +71,7 @@ def test_a_variational_method_finds_the_mean_field_optimum(regression, method, b
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_sampler_finds_the_exact_posterior(regression, method, batch_size, options):
     data, exact = regression
     epochs = 800 * batch_size // ROWS
@@ -88,6 +90,7 @@ def test_a_sampler_finds_the_exact_posterior(regression, method, batch_size, opt
         assert ((low - error < by_chain.mean(0)) & (by_chain.mean(0) < high + error)).all()
 
 
+@pytest.mark.slow
 def test_the_scale_mixture_prior_minimises_its_own_divergence(regression):
     (x, y), _ = regression
     post = fitted(
@@ -147,6 +150,7 @@ def test_variational_dropout_prunes_what_the_data_do_not_need():
         deep.fit(nn.Linear(12, 1), (x, y), "gaussian", "map").pruned()
 
 
+@pytest.mark.slow
 def test_concrete_dropout_learns_the_rate_that_minimises_its_objective():
     x = torch.randn(100, 6)
     y = x.sum(1, keepdim=True) / 6 + torch.randn(100, 1)
@@ -349,6 +353,7 @@ def test_a_sampler_reaches_a_distant_and_narrow_posterior(name):
 
 
 @pytest.mark.parametrize("method", ["vi", "ivon"])
+@pytest.mark.slow
 def test_a_weight_that_the_data_never_reach_keeps_its_prior_despite_early_stopping(fit, method):
     data, held = ((torch.randn(n, 2) * torch.tensor([1, 0]), torch.randn(n)) for n in (4000, 40))
     options = {"validation": held, "prior_precision": 1, "epochs": 40, "samples": 2}

@@ -71,6 +71,7 @@ def test_auto_prefers_laplace_and_leaves_it_when_it_is_clearly_worse(classifier,
         ("gaussian", "laplace"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_model_still_has_the_stated_coverage(
     classifier, mlp, simulate, fit, likelihood, method
 ):

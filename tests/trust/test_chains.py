@@ -67,6 +67,7 @@ def test_the_centred_eight_schools_are_good_only_if_right(log_tau, seed, options
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_the_non_centred_eight_schools_are_good(log_tau, assert_moments, seed):
     posterior = cb.fit(cb.from_numpyro(schools, centred=False), seed=seed, draws=4000)
     assert posterior.verdict.level == "good"
@@ -118,6 +119,7 @@ def test_chains_in_different_modes_are_bad(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("weight", "width"), [(0.5, 0.3), (0.1, 0.2), (0.9, 0.6)])
+@pytest.mark.slow
 def test_a_mode_that_no_chain_visits_is_found_and_weighed(weight, width, seed):
     posterior = cb.fit(two_modes(weight, np.array([9.0, 0, 0]), width), seed=seed)
     assert posterior.draws["x"].max() < 4

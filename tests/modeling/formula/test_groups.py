@@ -74,6 +74,7 @@ def test_the_joint_density(terms, family, grouped, assert_density):
     [([2] * 12, 0.1), ([300] * 8, 3.0), ([1] * 6 + [500] * 4, 0.5)],
     ids=["sparse", "rich", "mixed"],
 )
+@pytest.mark.slow
 def test_the_posterior_is_that_by_quadrature(sizes, spread, rng, assert_moments):
     sizes = np.array(sizes)
     g = np.repeat(np.arange(len(sizes)), sizes)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils import data as loading
 
 from credibly.deep.core.batches import Batch, Reader
+from credibly.deep.core.samplers import rows_once, rows_reached
 from credibly.errors import InputError
 
 
@@ -162,40 +163,11 @@ def _grouped(order: Tensor, size: int) -> Sequence[Tensor]:
     return order.tensor_split(_count(len(order), size))
 
 
-def _rows_once(loader: "loading.DataLoader[Any]") -> Tensor | None:
-    """The rows of a loader that visits each of them once in a pass."""
-    sampler: Any = loader.sampler
-    if loader.batch_size is None:
-        return None
-    if type(sampler) is loading.SubsetRandomSampler:
-        return torch.as_tensor(sampler.indices)
-    is_whole = type(sampler) is loading.SequentialSampler or (
-        type(sampler) is loading.RandomSampler
-        and not sampler.replacement
-        and len(sampler) == len(sampler.data_source)
-    )
-    return torch.arange(len(sampler)) if is_whole else None
-
-
-def _rows_reached(loader: "loading.DataLoader[Any]") -> tuple[Tensor | None, int | None]:
-    """In order, the distinct rows that any other sampler chooses from; and its batch size."""
-    sampler = loader.sampler
-    if isinstance(loader.dataset, loading.IterableDataset) or loader.batch_sampler is None:
-        return None, loader.batch_size
-    if isinstance(sampler, loading.WeightedRandomSampler):
-        return sampler.weights.nonzero()[:, 0], loader.batch_size
-    if isinstance(sampler, loading.RandomSampler):
-        return torch.arange(len(sampler.data_source)), loader.batch_size
-    with torch.random.fork_rng([]):
-        groups = [torch.as_tensor(group) for group in loader.batch_sampler]
-    return torch.cat([torch.arange(0), *groups]).unique(), max(map(len, groups), default=1)
-
-
 def _of_loader(
     loader: "loading.DataLoader[Any]", read: Reader, size: int | None, as_sampled: bool
 ) -> Data:
-    if (indices := _rows_once(loader)) is None and not as_sampled:
-        indices, size = _rows_reached(loader)
+    if (indices := rows_once(loader)) is None and not as_sampled:
+        indices, size = rows_reached(loader)
     if indices is None:
         return Data(loader, read, size)
     dataset = loader.dataset

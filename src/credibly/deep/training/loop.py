@@ -17,6 +17,7 @@ from credibly.deep.core.network import Network
 from credibly.deep.core.randomness import mixed, seeded
 from credibly.deep.training.checkpoint import Checkpoint
 from credibly.deep.training.learner import Learner, Setup
+from credibly.deep.training.options import PRECISIONS
 from credibly.deep.training.run import Run
 from credibly.deep.training.starts import fresh
 from credibly.deep.trust.held_out import predicted
@@ -121,16 +122,14 @@ class _Loop:
         return Batch(batch.inputs, batch.targets.to(self.network.device, dtype))
 
     def _step(self, learner: Learner, scaler: Any, batches: list[Batch], at: _Position) -> None:
-        precision, optimizer = self.options.mixed_precision, learner.optimizer
+        precision, optimizer = PRECISIONS.get(self.options.mixed_precision), learner.optimizer
         # By rows, so that the estimate of the whole data set's loss has no bias.
         share = self.run.problem.census.rows / sum(batch.rows for batch in batches)
         for group in optimizer.param_groups:
             group["lr"] = learner.rate(at.step) * group.get("rate_factor", 1)
         learner.before(at.step)
         for batch in batches:
-            with torch.autocast(
-                self.network.device.type, getattr(torch, precision or "bfloat16"), bool(precision)
-            ):
+            with torch.autocast(self.network.device.type, precision, enabled=precision is not None):
                 loss = learner.loss(self._placed(batch))
             if not isfinite(loss.item()):
                 raise self._diverged("loss", learner, at, batch)
@@ -149,10 +148,7 @@ class _Loop:
     ) -> Diverged:
         if batch and not all(x.isfinite().all() for x in tensors(batch.inputs)):
             cause = "A row of that batch has a NaN or an infinity in its inputs. Remove or fill it."
-        elif torch.float16 in (
-            self.network.dtype,
-            getattr(torch, self.options.mixed_precision or "int"),
-        ):
+        elif self.network.dtype == torch.float16 or self.options.mixed_precision == "float16":
             cause = "The likely cause is an overflow in float16. Use bfloat16."
         else:
             cause = (

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from credibly.common.options import check_choice, check_flag, check_integer, check_positive
 from credibly.errors import InputError, listed
 
-PRECISIONS = ("bfloat16", "float16")
+PRECISIONS = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,36 @@
+"""Which rows of its data set a loader visits."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import data as loading
+
+
+def rows_once(loader: "loading.DataLoader[Any]") -> Tensor | None:
+    """The rows of a loader that visits each of them once in a pass."""
+    sampler: Any = loader.sampler
+    if loader.batch_size is None:
+        return None
+    if type(sampler) is loading.SubsetRandomSampler:
+        return torch.as_tensor(sampler.indices)
+    is_whole = type(sampler) is loading.SequentialSampler or (
+        type(sampler) is loading.RandomSampler
+        and not sampler.replacement
+        and len(sampler) == len(sampler.data_source)
+    )
+    return torch.arange(len(sampler)) if is_whole else None
+
+
+def rows_reached(loader: "loading.DataLoader[Any]") -> tuple[Tensor | None, int | None]:
+    """In order, the distinct rows that any other sampler chooses from; and its batch size."""
+    sampler = loader.sampler
+    if isinstance(loader.dataset, loading.IterableDataset) or loader.batch_sampler is None:
+        return None, loader.batch_size
+    if isinstance(sampler, loading.WeightedRandomSampler):
+        return sampler.weights.nonzero()[:, 0], loader.batch_size
+    if isinstance(sampler, loading.RandomSampler):
+        return torch.arange(len(sampler.data_source)), loader.batch_size
+    with torch.random.fork_rng([]):
+        groups = [torch.as_tensor(group) for group in loader.batch_sampler]
+    return torch.cat([torch.arange(0), *groups]).unique(), max(map(len, groups), default=1)
