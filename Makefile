@@ -7,7 +7,7 @@ READY := .venv/.ready
 PEERS_READY := .venv-peers/.ready
 DEEP_PEERS_READY := .venv-peers-deep/.ready
 
-.PHONY: demo test test-slow lint bench bench-regression bench-networks setup
+.PHONY: demo test test-slow lint bench bench-regression bench-networks bench-trust setup
 
 demo: $(READY)
 	@mkdir -p build
@@ -34,6 +34,12 @@ bench-regression: $(READY) $(PEERS_READY)
 	$(BIN)/python -m benchmarks.many_rows
 	$(BIN)/python -m benchmarks.criticism
 	$(BIN)/python -m benchmarks.regression --peers .venv-peers/bin/python
+
+bench-trust: $(READY)
+	$(BIN)/python -m benchmarks.trust.verdicts
+	$(BIN)/python -m benchmarks.trust.compression
+	$(BIN)/python -m benchmarks.trust.choice
+	$(BIN)/python -m benchmarks.trust.autoguides
 
 bench-networks: $(READY) $(DEEP_PEERS_READY)
 	$(BIN)/python -m benchmarks.networks.many_classes

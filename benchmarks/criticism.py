@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 import credibly as cb
-from benchmarks.run import row
+from benchmarks.markdown import row
 
 ROWS = 200
 PLAIN, GROUPED = "y ~ x", "y ~ x + (1 | g)"

@@ -11,8 +11,8 @@ import numpy as np
 
 import credibly as cb
 from benchmarks import tables
+from benchmarks.markdown import row
 from benchmarks.resources import peak_gigabytes
-from benchmarks.run import row
 from credibly.compiler import xla
 from credibly.methods.target import Target
 

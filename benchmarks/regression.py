@@ -14,7 +14,7 @@ import xarray
 from arviz_stats.base import array_stats
 
 from benchmarks import tables
-from benchmarks.run import row
+from benchmarks.markdown import row
 
 FOLDER = Path(os.environ.get("CREDIBLY_DATA", "../shared/data")) / "lme4"
 REAL = {

@@ -9,6 +9,7 @@ from statistics import geometric_mean, median_low
 from tempfile import TemporaryDirectory
 
 from benchmarks import simulated, suite
+from benchmarks.markdown import row
 
 PEERS = {
     "numpyro": "NumPyro",
@@ -50,10 +51,6 @@ def compare(model, peers, options):
 def cell(record):
     error = "" if record["error"] is None else f", {record['error']:.2f}"
     return f"{record['seconds']:.1f} s, {record['ess']:.0f}{error}"
-
-
-def row(*cells):
-    print("| " + " | ".join(cells) + " |", flush=True)
 
 
 def report(results, peers):

@@ -6,7 +6,7 @@ import warnings
 
 import torch
 
-from benchmarks.networks.measure import header, row
+from benchmarks.markdown import header, row
 from credibly import CrediblyWarning, deep
 
 

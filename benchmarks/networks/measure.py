@@ -49,13 +49,3 @@ def fastest(*calls, repeats=5):
     return [
         min(times) for times in zip(*([*map(seconds, calls)] for _ in range(repeats)), strict=True)
     ]
-
-
-def row(*cells):
-    print("| " + " | ".join(cells) + " |", flush=True)
-
-
-def header(*cells):
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))

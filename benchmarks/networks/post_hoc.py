@@ -12,18 +12,9 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
+from benchmarks.markdown import header, row
 from benchmarks.networks import tasks
-from benchmarks.networks.measure import (
-    auroc,
-    ece,
-    entropy,
-    fastest,
-    header,
-    logits,
-    nll,
-    row,
-    temperature,
-)
+from benchmarks.networks.measure import auroc, ece, entropy, fastest, logits, nll, temperature
 from credibly import CrediblyWarning, deep
 
 

@@ -9,8 +9,9 @@ from functools import partial
 import torch
 from torch.nn import functional
 
+from benchmarks.markdown import header, row
 from benchmarks.networks import tasks
-from benchmarks.networks.measure import accuracy, auroc, ece, entropy, header, nll, row
+from benchmarks.networks.measure import accuracy, auroc, ece, entropy, nll
 from credibly import CrediblyWarning, deep
 
 EPSILON, ATTACKED_ROWS = 0.1, 500

@@ -7,8 +7,9 @@ from functools import partial
 import torch
 from torch import nn
 
+from benchmarks.markdown import header, row
 from benchmarks.networks import tasks
-from benchmarks.networks.measure import fastest, header, row
+from benchmarks.networks.measure import fastest
 from credibly import deep
 
 ROWS = 12_800

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.networks.measure import header, row
+from benchmarks.markdown import header, row
 from benchmarks.networks.tasks import DATA
 from credibly import deep
 
@@ -23,7 +23,7 @@ PUBLISHED = {
     "yacht": (0.666, -1.250),
 }
 
-# Chosen on a seventh of the first split's training rows.
+# Chosen, as the likelihood was, on rows held out of the first split's training rows.
 RECIPE = {"schedule": "cyclical", "members": 6, "samples": 20, "batch_size": 256, "friction": 0.05}
 
 
@@ -34,9 +34,10 @@ def one_split(name, split):
     x, y = stored["x"], stored["y"]
     is_test = np.isin(np.arange(len(x)), stored["test"][split])
     x = (x - x[~is_test].mean(0)) / x[~is_test].std(0)
-    net = nn.Sequential(nn.Linear(x.shape[1], 50), nn.ReLU(), nn.Linear(50, 1))
+    net = nn.Sequential(nn.Linear(x.shape[1], 50), nn.ReLU(), nn.Linear(50, 2))
     began = time.process_time()
-    post = deep.fit(net, (x[~is_test], y[~is_test]), "gaussian", "sghmc", seed=split, **RECIPE)
+    rows = x[~is_test], y[~is_test]
+    post = deep.fit(net, rows, "heteroscedastic", "sghmc", seed=split, **RECIPE)
     found = post.evaluate((x[is_test], y[is_test]))
     return -found["nll"], found["rmse"], found["coverage"], time.process_time() - began
 

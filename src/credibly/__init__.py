@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from credibly.fitting.entry import fit
     from credibly.fitting.posterior import Posterior, load
     from credibly.methods.mcmc.nuts import NUTS
+    from credibly.methods.variational.laplace import MAP, Laplace
+    from credibly.methods.variational.pathfinder import Pathfinder
+    from credibly.methods.variational.svgd import SVGD
+    from credibly.methods.variational.vi import VI
     from credibly.modeling.density import from_density
     from credibly.modeling.formula.model import from_formula
     from credibly.modeling.likelihood import from_likelihood
@@ -19,9 +23,14 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "MAP",
     "NUTS",
+    "SVGD",
+    "VI",
     "CrediblyWarning",
     "InputError",
+    "Laplace",
+    "Pathfinder",
     "Posterior",
     "Verdict",
     "compare",
@@ -36,7 +45,12 @@ __all__ = [
 
 # Imported on first use, so that `import credibly` and `credibly --help` load no JAX.
 _HOMES = {
+    "MAP": "methods.variational.laplace",
     "NUTS": "methods.mcmc.nuts",
+    "SVGD": "methods.variational.svgd",
+    "VI": "methods.variational.vi",
+    "Laplace": "methods.variational.laplace",
+    "Pathfinder": "methods.variational.pathfinder",
     "Posterior": "fitting.posterior",
     "compare": "fitting.comparison",
     "fit": "fitting.entry",

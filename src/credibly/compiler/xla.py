@@ -9,12 +9,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from credibly.compiler.cost import operations
 from credibly.compiler.graph import Graph
 from credibly.compiler.loops import as_loop
+from credibly.errors import InputError
 
+MOST_WORK_IN_ONE_KERNEL = 2_000_000
+"""For one gradient. Past it, the runtime's threads and libraries gain more than dispatch costs."""
 _KEPT_PROGRAMS = 32
 
 # The older emitters compile two to three times faster, and their code runs as fast.
@@ -111,3 +115,17 @@ def compiled(key: Hashable, lower: Callable[[], Any], level: int) -> Future[Any]
 
     threading.Thread(target=work, name="credibly-compile").start()
     return future
+
+
+def first_result(program: Future[Any], *arguments: Any) -> Any:
+    """Runs a program, in any thread, once it is compiled."""
+    try:
+        with jax.enable_x64():
+            return np.asarray(program.result()(*arguments)[0])
+    except jax.errors.JaxRuntimeError as error:
+        if "float32" not in str(error):
+            raise
+        raise InputError(
+            "A callback in the model ran in float32, as JAX runs it on a thread of its own. "
+            "Call jax.config.update('jax_enable_x64', True) first, and return float64."
+        ) from error

@@ -1,20 +1,18 @@
 """`fit`: from a model to a checked posterior."""
 
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
 from credibly.common.atomic import check_writable
 from credibly.common.options import check_integer
-from credibly.common.progress import progress_bar
-from credibly.errors import CrediblyWarning
+from credibly.errors import InputError
+from credibly.fitting.escalation import automatic
 from credibly.fitting.posterior import Posterior
-from credibly.methods.method import Method, Run
+from credibly.fitting.solver import solver_for
+from credibly.methods.method import Method
 from credibly.methods.registry import check_suits, configured
-from credibly.results.result import Result
-from credibly.trust.chains import Examination
-from credibly.trust.unchecked import unchecked
+from credibly.modeling.protocols import Opaque
 
 
 def fit(
@@ -33,34 +31,31 @@ def fit(
 
     Args:
         model: What a constructor such as `from_formula` or `from_numpyro` made.
-        method: A name, or a method object such as `NUTS(chains=8)`. `"auto"` means `"nuts"`.
+        method: A name, or a method object such as `NUTS(chains=8)`. `"auto"` chooses one, and
+            goes on to dearer ones until the verdict is good.
         seed: The same seed gives the same draws on one machine, however many threads run.
         check: Whether to judge the result. Without it the verdict is `"unchecked"`.
         progress: Whether to show a bar. By default it is shown on a terminal.
         checkpoint: A file to save the run in as it goes, and to resume it from if it exists.
-        options: The method's options, such as `chains` and `draws`.
+        options: The method's options, such as `chains` and `draws`. `"auto"` takes `budget`, in
+            seconds; any option of `"nuts"` selects that method.
     """
-    solver = configured("nuts" if method == "auto" else method, options)
-    check_suits(solver, model)
+    budget = options.pop("budget", None) if method == "auto" else None
+    # An option of the sampler, a checkpoint or the lack of a verdict leaves nothing to choose.
+    is_open = method == "auto" and check and checkpoint is None and not options
+    if budget is not None and not is_open:
+        raise InputError(
+            "budget lets 'auto' choose, so it goes with no other option, no checkpoint and no "
+            "check=False. To limit the sampler, set max_evaluations."
+        )
+    default = "vi" if isinstance(model, Opaque) else "nuts"
+    chosen = configured(default if method == "auto" else method, options)
+    check_suits(chosen, model)
     check_integer("seed", seed, 0)
     path = None if checkpoint is None else Path(checkpoint).expanduser()
     if path:
         check_writable(path)
-    latest: Examination | None = None
-
-    def examine(result: Result) -> Examination:
-        nonlocal latest
-        if latest is None or latest.result is not result:
-            latest = Examination(result)
-        return latest
-
-    with progress_bar(progress) as bar:
-        run = Run(int(seed), check, lambda result: examine(result).shortfall(), bar, path)
-        result = solver._solve(model, run)
-        verdict = examine(result).verdict if check else unchecked(result)
-
-    if result.record.get("interrupted"):
-        warnings.warn("The run was interrupted; these are the draws so far.", CrediblyWarning, 2)
-    if verdict.level in ("doubtful", "bad"):
-        warnings.warn(f"The verdict is {verdict}", CrediblyWarning, stacklevel=2)
-    return Posterior(result, verdict, model)
+    with solver_for(model, int(seed), check, progress, path) as solver:
+        outcome = automatic(solver, budget) if is_open else solver.judged(solver.solve(chosen))
+    outcome.warn()
+    return Posterior(*outcome, model)

@@ -14,11 +14,15 @@ from numpy.typing import NDArray
 from credibly.common.atomic import check_writable
 from credibly.common.options import as_path, check_integer
 from credibly.errors import InputError, listed, unknown
+from credibly.fitting.compress import compress
 from credibly.fitting.display import display, table
+from credibly.fitting.escalation import refine
+from credibly.fitting.solver import Outcome, solver_for
 from credibly.fitting.summary import summarise
-from credibly.modeling.protocols import Borrowing, Differentiable, Predicting
+from credibly.modeling.protocols import Borrowing, Density, Predicting
 from credibly.modeling.tracing import variable_shapes
 from credibly.results import axes, storage
+from credibly.results.compression import Compressed
 from credibly.results.datatree import to_datatree
 from credibly.results.result import Result
 from credibly.results.scalars import Scalars
@@ -128,6 +132,11 @@ class Posterior:
         return self._result.method
 
     @property
+    def route(self) -> tuple[str, ...]:
+        """Each step that led here, such as `("laplace", "nuts")`."""
+        return self._result.route
+
+    @property
     def log_evidence(self) -> float | None:
         """The method's estimate of log p(data), if it has one."""
         return self._result.log_evidence
@@ -166,6 +175,34 @@ class Posterior:
         rng, leading = np.random.default_rng(seed), next(iter(self.draws.values())).shape[:2]
         found = model.predict(self._result.pooled(), new_data, kind == "mean", rng)
         return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), found)
+
+    def refine(self, *, budget: float | None = None, progress: bool | None = None) -> "Posterior":
+        """A posterior with a good verdict, by the cheapest `route`; this one if it has that.
+
+        It resamples an approximation by importance where that suffices, and else starts chains
+        from it. It warns if the verdict is still not good.
+
+        Args:
+            budget: The seconds after which to stop, with the best result so far.
+            progress: Whether to show a bar. By default it is shown on a terminal.
+        """
+        if self._verdict.level == "good":
+            return self
+        model, seed = self._fitted("refine"), self._result.record.get("seed", 0)
+        with solver_for(model, seed, True, progress, None) as solver:
+            outcome = refine(solver, Outcome(self._result, self._verdict), budget)
+        outcome.warn()
+        return Posterior(*outcome, model)
+
+    def compress(self, n: int, method: str = "support_points", *, seed: int = 0) -> Compressed:
+        """`n` points that stand for the draws, for a computation that can run only `n` times.
+
+        Args:
+            n: The number of points.
+            method: `"support_points"`, `"stein_thinning"`, `"stein_points"` or `"wasserstein"`.
+            seed: The same seed gives the same points.
+        """
+        return compress(self._result, lambda: self._fitted("compress"), n, method, seed)
 
     def critique(self) -> list[str]:
         """Sentences on where the model misfits the data or leans on its priors; often none."""
@@ -209,7 +246,7 @@ class Posterior:
 
 
 def _check_match(model: Any, result: Result, path: Path) -> None:
-    if not isinstance(model, Differentiable):
+    if not isinstance(model, Density):
         raise InputError(
             f"model must come from a constructor such as from_numpyro, not {type(model).__name__}."
         )

@@ -1,11 +1,15 @@
 """What `fit` and a method say to each other."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
+import numpy as np
+
 from credibly.common.progress import Progress
+from credibly.methods.mcmc.metric import Floats, Metric
+from credibly.methods.target import Target
 from credibly.results.result import Result
 
 
@@ -17,6 +21,7 @@ class Run:
         check: Whether a verdict will follow, so that its evidence is worth gathering.
         shortfall: How many times the draws of a result it would take to stop; 1 or less if more
             would not help.
+        start: Draws of an approximation and its shape, for chains to start from.
     """
 
     seed: int
@@ -24,6 +29,7 @@ class Run:
     shortfall: Callable[[Result], float]
     progress: Progress
     checkpoint: Path | None
+    start: tuple[Floats, Metric] | None = None
 
 
 @runtime_checkable
@@ -34,4 +40,9 @@ class Method(Protocol):
     needs: ClassVar[type]
     """The protocol that a model must follow."""
 
-    def _solve(self, model: Any, run: Run) -> Result: ...
+    def _solve(self, target: Target, run: Run) -> Result: ...
+
+
+def plain(method: Any) -> dict[str, Any]:
+    """The options as JSON can hold them."""
+    return {k: v.item() if isinstance(v, np.generic) else v for k, v in asdict(method).items()}

@@ -6,8 +6,14 @@ from credibly.common.options import with_options
 from credibly.errors import InputError, listed, unknown
 from credibly.methods.mcmc.nuts import NUTS
 from credibly.methods.method import Method
+from credibly.methods.variational.laplace import MAP, Laplace
+from credibly.methods.variational.pathfinder import Pathfinder
+from credibly.methods.variational.svgd import SVGD
+from credibly.methods.variational.vi import VI
 
-METHODS: dict[str, Any] = {method.name: method for method in (NUTS,)}
+METHODS: dict[str, Any] = {
+    method.name: method for method in (NUTS, MAP, Laplace, Pathfinder, VI, SVGD)
+}
 
 
 def configured(method: Any, options: dict[str, Any]) -> Method:
@@ -29,7 +35,7 @@ def check_suits(method: Method, model: Any) -> None:
         return
     suitable = [repr(name) for name, other in METHODS.items() if isinstance(model, other.needs)]
     if suitable:
-        raise InputError(f"{method.name!r} cannot fit this model. Use {listed(suitable)}.")
+        raise InputError(f"{method.name!r} cannot fit this model. These can: {listed(suitable)}.")
     raise InputError(
         f"fit takes a model, not {type(model).__name__}. Make one with from_numpyro, from_formula, "
         "from_likelihood or from_density."

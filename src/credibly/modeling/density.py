@@ -8,17 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
 
+from credibly.common.options import check_flag
 from credibly.compiler.simplify import trace
 from credibly.errors import InputError, unknown
 from credibly.modeling.arguments import as_numbers, check_function, check_names
 from credibly.modeling.precision import upcast
-from credibly.modeling.protocols import Axes, Evaluation, Term
+from credibly.modeling.protocols import Axes, Evaluation, Term, total
 from credibly.modeling.supports import bijection, constrain_all, layout_of
 from credibly.modeling.tracing import tracing
 
 
-class DensityModel:
-    """See `from_density`."""
+class _Parameters:
+    """All of a model from `from_density` but the call of its function."""
 
     def __init__(
         self,
@@ -61,20 +62,42 @@ class DensityModel:
     def centre(self) -> Any:
         return self._centre
 
-    def evaluate(self, position: jax.Array) -> Evaluation:
-        jacobians, params = constrain_all(self.layout, self._supports, position)
+    def constrain(self, position: jax.Array) -> Evaluation:
+        return constrain_all(self.layout, self._supports, position)
+
+    def log_jacobian(self, position: jax.Array) -> Any:
+        return total(self.constrain(position).terms)
+
+    def _at(self, params: Mapping[str, Any]) -> Any:
         log_density = self._log_density(dict(params))
-        if log_density is None or jnp.shape(log_density) != ():
-            got = "None" if log_density is None else f"shape {jnp.shape(log_density)}"
+        if log_density is None or np.shape(log_density) != ():
+            got = "None" if log_density is None else f"shape {np.shape(log_density)}"
             raise InputError(f"log_density must return one number, not {got}. Return the sum.")
-        return Evaluation([Term("log_density", log_density), *jacobians], params)
+        return log_density
+
+
+class DensityModel(_Parameters):
+    """See `from_density`."""
+
+    def evaluate(self, position: jax.Array) -> Evaluation:
+        jacobians, params = self.constrain(position)
+        return Evaluation([Term("log_density", self._at(params)), *jacobians], params)
+
+
+class OpaqueModel(_Parameters):
+    """See `from_density`."""
+
+    def log_density(self, params: Mapping[str, Any]) -> float:
+        return float(self._at(params))
 
 
 def from_density(
     log_density: Callable[[dict[str, Any]], Any],
     init: Mapping[str, Any],
     supports: Mapping[str, Any] | None = None,
-) -> DensityModel:
+    *,
+    jittable: bool = True,
+) -> DensityModel | OpaqueModel:
     """A model from its log posterior density, up to a constant.
 
     Args:
@@ -82,5 +105,9 @@ def from_density(
             Write it with `jax.numpy`, and leave the Jacobians of the supports to credibly.
         init: A value of each parameter. It gives the shapes, and chains start around it.
         supports: A NumPyro constraint for each parameter that is not free to take any value.
+        jittable: `False` takes any Python code, such as SciPy's, and gives it NumPy arrays. It has
+            no gradient then, which rules out `"nuts"` and `"svgd"`.
     """
-    return DensityModel(log_density, init, {} if supports is None else supports)
+    check_flag("jittable", jittable)
+    kind = DensityModel if jittable else OpaqueModel
+    return kind(log_density, init, {} if supports is None else supports)

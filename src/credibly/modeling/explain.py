@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from credibly.errors import InputError, listed
-from credibly.modeling.protocols import Differentiable, Term
+from credibly.modeling.protocols import Density, Differentiable, Term
 from credibly.modeling.tracing import tracing
 
 
@@ -36,8 +36,13 @@ def _first_failure(term: Term, always: NDArray[np.bool_]) -> str:
     )
 
 
-def explain_failure(model: Differentiable, positions: NDArray[np.float64]) -> InputError:
+def explain_failure(model: Density, positions: NDArray[np.float64]) -> InputError:
     """The error for a model whose density or gradient is finite at none of `positions`."""
+    if not isinstance(model, Differentiable):
+        return InputError(
+            "No starting point has a finite log density. Give an init at which log_density is "
+            "finite, and declare each parameter's limits in supports."
+        )
     names: list[str] = []
 
     def total(position: jax.Array) -> tuple[Any, Any]:

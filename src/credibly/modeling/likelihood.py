@@ -13,7 +13,7 @@ from credibly.errors import InputError, listed
 from credibly.modeling.arguments import as_numbers, check_function, check_names, checksum
 from credibly.modeling.mapping import over_draws
 from credibly.modeling.precision import upcast, warn_of_lost_precision
-from credibly.modeling.protocols import Axes, Draws, Evaluation, Observations, Term
+from credibly.modeling.protocols import Axes, Draws, Evaluation, Observations, Term, total
 from credibly.modeling.supports import constrain_all, layout_of
 from credibly.modeling.tracing import tracing
 
@@ -81,10 +81,23 @@ class LikelihoodModel:
     def centre(self) -> Any:
         return np.zeros(self.layout.size)
 
+    def log_jacobian(self, position: jax.Array) -> Any:
+        return total(constrain_all(self.layout, self._supports, position).terms)
+
+    @property
+    def row_count(self) -> int:
+        return _count_rows(_columns(self._data))
+
     def evaluate(self, position: jax.Array) -> Evaluation:
+        return self._evaluate(position, upcast(_columns(self._data)), 1.0)
+
+    def evaluate_rows(self, position: jax.Array, rows: jax.Array) -> Evaluation:
+        data = {k: jnp.asarray(v)[rows] for k, v in upcast(_columns(self._data)).items()}
+        return self._evaluate(position, data, self.row_count / len(rows))
+
+    def _evaluate(self, position: jax.Array, data: dict[str, Any], weight: float) -> Evaluation:
         terms, params = constrain_all(self.layout, self._supports, position)
         terms += [Term(name, prior.log_prob(params[name])) for name, prior in self._prior.items()]
-        data = upcast(_columns(self._data))
         count = _count_rows(data)
         rows = self._log_likelihood(dict(params), dict(data))
         if rows is None or jnp.shape(rows) != (count,):
@@ -94,7 +107,9 @@ class LikelihoodModel:
                 "Do not sum over rows, and look for a column of shape (n, 1) that broadcasts "
                 "against one of shape (n,)."
             )
-        return Evaluation([*terms, Term("log_likelihood", rows, data)], params)
+        return Evaluation(
+            [*terms, Term("log_likelihood", weight * jnp.asarray(rows), data)], params
+        )
 
     def checksum(self) -> int:
         return checksum(_columns(self._data))

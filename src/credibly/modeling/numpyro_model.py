@@ -16,7 +16,7 @@ from credibly.modeling.arguments import blaming_containers
 from credibly.modeling.handler import Address, Supply, address_of
 from credibly.modeling.numpyro_draws import AtDraws, is_among, is_observation
 from credibly.modeling.precision import upcast, warn_of_lost_precision
-from credibly.modeling.protocols import Axes, Evaluation, Layout, Term
+from credibly.modeling.protocols import Axes, Evaluation, Layout, Term, total
 from credibly.modeling.sites import Site, check_latent, check_observation, plate_names, scan_index
 from credibly.modeling.supports import bijection, constrain
 from credibly.modeling.tracing import UNTRACEABLE, tracing
@@ -24,6 +24,10 @@ from credibly.modeling.tracing import UNTRACEABLE, tracing
 # A Jacobian leaves `scan` and `cond` as a deterministic site which, unlike a factor, is not
 # touched by an enclosing plate, scale or mask.
 _JACOBIAN = "_credibly_log_jacobian/"
+
+
+class _Jacobian(Term):
+    """A term that the change to free coordinates brings."""
 
 
 def _free_shape(site: Site) -> tuple[int, ...]:
@@ -102,9 +106,12 @@ class NumPyroModel(AtDraws):
     def centre(self) -> Any:
         return np.zeros(self.layout.size)
 
+    def log_jacobian(self, position: jax.Array) -> Any:
+        return total(term for term in self.evaluate(position).terms if type(term) is _Jacobian)
+
     def evaluate(self, position: jax.Array) -> Evaluation:
         parts = self.layout.split(position)
-        terms = []
+        terms: list[Term] = []
 
         def natural(address: Address, site: Site) -> Any:
             if address not in self._names:
@@ -118,7 +125,7 @@ class NumPyroModel(AtDraws):
             if address.flow:
                 numpyro.deterministic(_JACOBIAN + name, log_jacobian)
             else:
-                terms.append(Term(name, log_jacobian))
+                terms.append(_Jacobian(name, log_jacobian))
             return value
 
         sites = self._run(natural)
@@ -130,7 +137,7 @@ class NumPyroModel(AtDraws):
                 parameter = name.partition(_JACOBIAN)[2]
                 if site["value"].ndim and len(site["value"]) != len(parts[parameter]):
                     raise _changed(parameter)
-                terms.append(Term(parameter, site["value"]))
+                terms.append(_Jacobian(parameter, site["value"]))
             elif site["type"] == "sample":
                 with blaming_containers(self._named):
                     # NumPyro checks a NumPy value in NumPy, which fails if the support is traced.

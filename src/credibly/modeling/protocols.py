@@ -1,12 +1,13 @@
 """What a model offers. A method asks for these capabilities, never for a model's class."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from numpy.typing import NDArray
@@ -57,16 +58,53 @@ class Evaluation(NamedTuple):
 
 
 @runtime_checkable
-class Differentiable(Protocol):
-    """A log density that JAX can trace and differentiate. Call it with float64 enabled."""
+class Density(Protocol):
+    """A log density over positions: `Differentiable` or `Opaque`. Call it with float64 enabled."""
 
     layout: Layout
     axes: Axes
 
-    def evaluate(self, position: jax.Array) -> Evaluation: ...
-
     def centre(self) -> Any:
         """The position around which to look for a start."""
+
+    def log_jacobian(self, position: jax.Array) -> Any:
+        """What the log density of a position has beyond that of the natural parameters."""
+
+
+@runtime_checkable
+class Differentiable(Density, Protocol):
+    """JAX can trace it."""
+
+    def evaluate(self, position: jax.Array) -> Evaluation: ...
+
+
+@runtime_checkable
+class Opaque(Density, Protocol):
+    """Any Python code, which gives a value and no gradient."""
+
+    def constrain(self, position: jax.Array) -> Evaluation:
+        """The part that JAX can trace: the parameters, with their Jacobians as the terms."""
+
+    def log_density(self, params: Mapping[str, NDArray[np.float64]]) -> float: ...
+
+
+@runtime_checkable
+class Subsampling(Protocol):
+    """A likelihood that some of its rows estimate without bias."""
+
+    @property
+    def row_count(self) -> int: ...
+
+    def evaluate_rows(self, position: jax.Array, rows: jax.Array) -> Evaluation:
+        """As `evaluate`, with `rows` standing for all."""
+
+
+def traced_part(model: Any) -> Callable[[jax.Array], Evaluation]:
+    return model.constrain if isinstance(model, Opaque) else model.evaluate
+
+
+def total(terms: Iterable[Term]) -> Any:
+    return sum(jnp.sum(term.log_density, dtype=float) for term in terms)
 
 
 Draws = Mapping[str, NDArray[Any]]

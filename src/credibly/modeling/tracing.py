@@ -12,7 +12,7 @@ import numpy as np
 from numpyro.distributions import Distribution
 
 from credibly.errors import InputError
-from credibly.modeling.protocols import Differentiable
+from credibly.modeling.protocols import Density, traced_part
 
 UNTRACEABLE = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 """What JAX raises where code needs the value of an array that is being traced."""
@@ -59,7 +59,8 @@ def tracing() -> Iterator[None]:
             raise InputError(
                 "JAX cannot trace this model. On anything that depends on a parameter, use "
                 "jax.numpy in place of NumPy, SciPy and math, and jnp.where in place of `if`. "
-                f"Wrap an array in jnp.asarray before a traced index. JAX says: {error}"
+                "Wrap an array in jnp.asarray before a traced index. Other code can go to "
+                f"from_density(..., jittable=False). JAX says: {error}"
             ) from error
         except TypeError as error:
             if "float32" not in str(error) or "float64" not in str(error):
@@ -71,12 +72,13 @@ def tracing() -> Iterator[None]:
             ) from error
 
 
-def variable_shapes(model: Differentiable) -> dict[str, tuple[int, ...]]:
+def variable_shapes(model: Density) -> dict[str, tuple[int, ...]]:
     """The shape of each variable that `model` reports, found without computing any."""
     with tracing():
         position = jax.ShapeDtypeStruct((model.layout.size,), "float64")
+        evaluate = traced_part(model)
         values = jax.eval_shape(
-            lambda x: {k: jax.numpy.asarray(v) for k, v in model.evaluate(x).values.items()},
+            lambda x: {k: jax.numpy.asarray(v) for k, v in evaluate(x).values.items()},
             position,
         )
     return {name: value.shape for name, value in values.items()}

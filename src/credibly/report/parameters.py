@@ -104,6 +104,8 @@ def _ranks(values: Any, axes: Axes) -> None:
 
 
 def ranks(result: Result) -> list[Section]:
+    if result.is_approximation:
+        return []
     scalars = Scalars(result)
     entries = np.array(_main_entries(result)[:_MOST_RANKS], np.intp)
     panels = [

@@ -11,16 +11,23 @@ from credibly.results.result import Result
 _WITH_A_FLAG = ("chains", "draws", "seed")
 
 
-def _options(result: Result) -> dict[str, Any]:
-    """The seed, and the options that were not left at their defaults."""
-    method = METHODS.get(result.method)
+def _call(result: Result) -> tuple[str, dict[str, Any], list[dict[str, Any]]]:
+    """The method; the seed and the options not left at their defaults; and each `refine`'s."""
+    call = result.call
+    method = METHODS.get(call["method"])
     defaults = {field.name: field.default for field in fields(method)} if method else {}
-    given = {k: v for k, v in result.record.get("options", {}).items() if v != defaults.get(k)}
-    return {"seed": result.record.get("seed", 0)} | given
+    given = {k: v for k, v in call["options"].items() if v != defaults.get(k)}
+    return call["method"], {"seed": call["seed"]} | given, call["refinements"]
+
+
+def _keywords(options: Mapping[str, Any]) -> list[str]:
+    return [f"{name}={value!r}" for name, value in options.items()]
 
 
 def in_python(result: Result, formula: Mapping[str, Any] | None) -> str:
-    options = "".join(f", {name}={value!r}" for name, value in _options(result).items())
+    method, options, refinements = _call(result)
+    fitting = f"cb.fit({', '.join(['model', repr(method), *_keywords(options)])})"
+    fitting += "".join(f".refine({', '.join(_keywords(given))})" for given in refinements)
     making = "...  # as you made it"
     if formula:
         data = repr(formula["file"]) if formula["file"] and not formula["reading"] else "data"
@@ -29,19 +36,17 @@ def in_python(result: Result, formula: Mapping[str, Any] | None) -> str:
         if priors := formula["priors"]:
             arguments.append(f"priors={priors if all(priors.values()) else 'priors'}")
         making = f"cb.from_formula({', '.join(arguments)})"
-    return (
-        f"import credibly as cb\nmodel = {making}\npost = cb.fit(model, {result.method!r}{options})"
-    )
+    return f"import credibly as cb\nmodel = {making}\npost = {fitting}"
 
 
 def in_a_shell(result: Result, formula: Mapping[str, Any] | None) -> str | None:
     """`None` unless the command can say all of it."""
-    options = _options(result)
+    method, options, refinements = _call(result)
     if not (formula and formula["file"] and all(formula["priors"].values())):
         return None
-    if options.keys() - set(_WITH_A_FLAG):
+    if refinements or options.keys() - set(_WITH_A_FLAG):
         return None
-    flags = {"family": formula["family"], "link": formula["link"], "method": result.method}
+    flags = {"family": formula["family"], "link": formula["link"], "method": method}
     words = ["credibly", "fit", formula["file"], formula["formula"]]
     for flag, value in (flags | formula["reading"] | options).items():
         words += [f"--{flag.replace('_', '-')}", str(value)]

@@ -31,6 +31,7 @@ def sections(model: Any, result: Result, kind: str | None = None) -> list[Sectio
     if not (found := [section for section in made if section.panels]):
         raise InputError(
             f"This posterior has no plot of the kind {kind!r}. The effects and the priors need a "
-            "formula with predictors, and the predictive check a model that can simulate its data."
+            "formula with predictors, the ranks need chains, and the predictive check a model that "
+            "can simulate its data."
         )
     return found

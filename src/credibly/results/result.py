@@ -1,7 +1,7 @@
 """What a method returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,19 @@ class Mode(NamedTuple):
     draws: Mapping[str, NDArray[Any]]
 
 
+class Origin(NamedTuple):
+    """What checking, refining and compressing draws takes besides the draws.
+
+    Attributes:
+        positions: Free coordinates `(chain, n, size)` of each `step`-th draw, as far as they go.
+        proposal: For an approximation, a distribution with a density that is like the draws.
+    """
+
+    positions: NDArray[np.float64]
+    step: int = 1
+    proposal: Any = None
+
+
 @dataclass(frozen=True)
 class Result:
     """Equally weighted draws, and all that is known of how they were made.
@@ -32,6 +45,7 @@ class Result:
         missed_modes: What a search for other modes found; `None` without a search. It is evidence
             for the verdict, and is not stored.
         recipe: The model, if plain values can hold it.
+        origin: Not stored.
     """
 
     method: str
@@ -42,6 +56,27 @@ class Result:
     log_evidence: float | None = None
     missed_modes: tuple[Mode, ...] | None = None
     recipe: Recipe | None = None
+    origin: Origin | None = None
+
+    @property
+    def is_approximation(self) -> bool:
+        """Whether the draws are of an approximation, so that no diagnostic of chains applies."""
+        return bool(self.record.get("approximation"))
+
+    @property
+    def route(self) -> tuple[str, ...]:
+        return tuple(self.record.get("route", [self.method]))
+
+    @property
+    def call(self) -> dict[str, Any]:
+        """What was asked of `fit`, and then of each `refine`."""
+        seed, options = self.record.get("seed", 0), self.record.get("options", {})
+        alone = {"method": self.method, "seed": seed, "options": options, "refinements": []}
+        return dict(self.record.get("call", alone))
+
+    def noting(self, **entries: Any) -> "Result":
+        """With more in its record."""
+        return replace(self, record={**self.record, **entries})
 
     @property
     def count(self) -> int:

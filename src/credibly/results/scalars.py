@@ -16,6 +16,7 @@ class Scalars:
 
     def __init__(self, result: Result) -> None:
         self._result = result
+        self.are_chains = not result.is_approximation
         self._variables = list(result.draws)
         self._starts = np.cumsum([0, *(prod(v.shape[2:]) for v in result.draws.values())])
         self.chains, self.draws = next(iter(result.draws.values())).shape[:2]

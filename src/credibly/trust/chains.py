@@ -1,7 +1,6 @@
 """The verdict on Markov chains, and whether more draws would improve it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +9,8 @@ from credibly.errors import listed
 from credibly.results.result import Result
 from credibly.results.scalars import Scalars
 from credibly.trust.diagnostics import FEWEST_DRAWS, Floats
-from credibly.trust.modes import omission
+from credibly.trust.findings import NAMED, Finding, verdict_of
+from credibly.trust.modes import missed_mode, unbounded
 from credibly.trust.precision import measure
 from credibly.trust.unchecked import non_finite
 from credibly.verdict import TOLERANCE, Level, Verdict
@@ -18,25 +18,15 @@ from credibly.verdict import TOLERANCE, Level, Verdict
 # `docs/verdict.md` gives the reason for each.
 _FEWEST_ESS, _ESS_TO_STOP = 400, 1000
 _MOST_R_HAT, _MOST_R_HAT_OF_MANY, _MANY, _BAD_R_HAT = 1.01, 1.02, 100, 1.1
-_MOST_DIVERGENT, _BAD_DIVERGENT = 0.0025, 0.1
+_MOST_DIVERGENT, _BAD_DIVERGENT, _HOPELESS_DIVERGENT = 0.0025, 0.1, 0.2
 _LEAST_ENERGY_FRACTION = 0.3
 _MOST_SATURATED = 0.1
 _CONFIDENCE = 0.99
-_NEGLIGIBLE_ERROR = 0.1
-_NAMED = 3
 _OPENING = 10  # draws
 
-_SEVERITY: dict[Level, int] = {"good": 0, "doubtful": 1, "bad": 2}
 _REPARAMETERISE = (
     "Write hierarchical effects in non-centred form (mu + tau * z), or give scales tighter priors"
 )
-
-
-class _Finding(NamedTuple):
-    level: Level
-    reason: str
-    lasting: bool = False
-    """Whether it would stand however many more draws were made."""
 
 
 class Examination:
@@ -50,13 +40,16 @@ class Examination:
 
     def _judge(self, *, thorough: bool) -> None:
         with np.errstate(all="ignore"):
-            self._findings = sorted(self._examine(thorough), key=lambda f: -_SEVERITY[f.level])
+            self._findings = self._examine(thorough)
 
     @property
     def verdict(self) -> Verdict:
-        return Verdict(
-            self._findings[0].level, tuple(f.reason for f in self._findings), self._error
-        )
+        return verdict_of(self._findings, self._error)
+
+    @property
+    def needs_shorter_steps(self) -> bool:
+        """Whether divergences spoil the verdict, and are not so many that nothing would help."""
+        return _MOST_DIVERGENT < self.result.statistics["diverging"].mean() < _HOPELESS_DIVERGENT
 
     def shortfall(self) -> float:
         """How many times these draws it would take for a good verdict and the ESS to stop at."""
@@ -85,13 +78,13 @@ class Examination:
     def _names(self, failing: NDArray[np.bool_], badness: Floats) -> str:
         """The worst of the failing entries. Others may fail that were not examined closely."""
         worst_first = np.flatnonzero(failing)[np.argsort(-badness[failing], kind="stable")]
-        names = [self._scalars.name(n) for n in self._precision.entries[worst_first[:_NAMED]]]
-        return listed([*names, "others"] if len(worst_first) > _NAMED else names)
+        names = [self._scalars.name(n) for n in self._precision.entries[worst_first[:NAMED]]]
+        return listed([*names, "others"] if len(worst_first) > NAMED else names)
 
-    def _examine(self, thorough: bool) -> list[_Finding]:
+    def _examine(self, thorough: bool) -> list[Finding]:
         if self._scalars.draws < FEWEST_DRAWS:
             reason = f"{self._scalars.draws} draws in a chain are too few to check. Draw more."
-            return [_Finding("doubtful", reason)]
+            return [Finding("doubtful", reason)]
         self._precision = precision = measure(self._scalars, thorough=thorough)
         findings = list(self._failure())
         if len(precision.entries):
@@ -101,34 +94,34 @@ class Examination:
             findings.insert(0, self._assurance())
         return [*findings, *self._remarks()]
 
-    def _assurance(self) -> _Finding:
+    def _assurance(self) -> Finding:
         agreement = "The chains agree" if self._scalars.chains > 1 else "The chain is stable"
-        return _Finding(
+        return Finding(
             "good",
             f"{agreement} (R-hat {np.nanmax(self._precision.diagnostics.r_hat):.3f} at most, ESS "
             f"{self._lowest_ess:,.0f} at least), and a short search found no other mode. "
             "This judges the computation, not the model.",
         )
 
-    def _failure(self) -> Iterator[_Finding]:
+    def _failure(self) -> Iterator[Finding]:
         broken = self._precision.broken
         ever_finite = [np.isfinite(v).any(axis=(1, 2)) for v in self._scalars.blocks(broken)]
         if len(broken) and not np.concatenate(ever_finite).any() and len(self._precision.entries):
-            names = listed((self._scalars.name(n) for n in broken), _NAMED)
-            yield _Finding("good", f"{names}: infinite or NaN in every draw, and so not judged.")
+            names = listed((self._scalars.name(n) for n in broken), NAMED)
+            yield Finding("good", f"{names}: infinite or NaN in every draw, and so not judged.")
         elif len(broken):
-            yield _Finding("bad", non_finite([self._scalars.name(n) for n in broken]), lasting=True)
+            yield Finding("bad", non_finite([self._scalars.name(n) for n in broken]), lasting=True)
         elif not len(self._precision.entries):
             reason = "No chain ever moved. Check that the density is smooth and its gradient right."
-            yield _Finding("bad", reason, lasting=True)
+            yield Finding("bad", reason, lasting=True)
 
-    def _mixing(self) -> Iterator[_Finding]:
+    def _mixing(self) -> Iterator[Finding]:
         precision, r_hat = self._precision, self._precision.diagnostics.r_hat
         assert self._error is not None
         level: Level = "bad" if self._error > TOLERANCE else "doubtful"
         most = _MOST_R_HAT_OF_MANY if len(r_hat) > _MANY else _MOST_R_HAT
         if (worst := np.nanmax(r_hat, initial=1)) > _BAD_R_HAT:
-            yield _Finding(
+            yield Finding(
                 level,
                 f"The chains disagree about {self._names(r_hat > _BAD_R_HAT, r_hat)} (R-hat "
                 f"{worst:.3g}). If more draws do not help, the posterior has several modes or is "
@@ -136,13 +129,13 @@ class Examination:
             )
         elif self._lowest_ess < _FEWEST_ESS:
             names = self._names(self._ess < _FEWEST_ESS, -self._ess)
-            yield _Finding(
+            yield Finding(
                 level,
                 f"The effective sample size of {names} is as low as {self._lowest_ess:.0f}, and "
                 f"{_FEWEST_ESS} are needed to judge. {self._more_draws}",
             )
         elif worst > most:
-            yield _Finding(
+            yield Finding(
                 level,
                 f"The chains do not yet agree about {self._names(r_hat > most, r_hat)} (R-hat "
                 f"{worst:.3f}, above {most}). {self._more_draws}",
@@ -150,7 +143,7 @@ class Examination:
         elif (limit := precision.largest_error(_CONFIDENCE)) > TOLERANCE:
             errors = np.fmax(precision.location, precision.spread)
             names = self._names(errors > errors.max() * 0.8, errors)
-            yield _Finding(
+            yield Finding(
                 level, f"The Monte Carlo error of {names} may reach {limit:.2f}. {self._more_draws}"
             )
 
@@ -164,15 +157,15 @@ class Examination:
     def _is_interrupted(self) -> bool:
         return bool(self.result.record.get("interrupted"))
 
-    def _geometry(self) -> Iterator[_Finding]:
+    def _geometry(self) -> Iterator[Finding]:
         statistics = self.result.statistics
         if count := int(statistics["diverging"].sum()):
             share, opening = count / self._total, f"{count:,} of {self._total:,} draws diverged"
             if share <= _MOST_DIVERGENT:
-                yield _Finding("good", f"{opening}, which is too few to matter.")
+                yield Finding("good", f"{opening}, which is too few to matter.")
             else:
                 is_cautious = statistics["acceptance_rate"].mean() > 0.98
-                yield _Finding(
+                yield Finding(
                     "bad" if share > _BAD_DIVERGENT else "doubtful",
                     f"{opening}{self._where(statistics['diverging'])}, so the chains may miss part "
                     f"of the posterior. {_REPARAMETERISE}; declare any hard limit as a support; or "
@@ -182,7 +175,7 @@ class Examination:
         energy = statistics["energy"]
         fraction = np.median((np.diff(energy) ** 2).mean(axis=1) / energy.var(axis=1))
         if fraction < _LEAST_ENERGY_FRACTION:
-            yield _Finding(
+            yield Finding(
                 "doubtful",
                 f"The chains move slowly between levels of density (E-BFMI {fraction:.2f}, below "
                 f"{_LEAST_ENERGY_FRACTION}), as in a funnel. {_REPARAMETERISE}.",
@@ -203,37 +196,22 @@ class Examination:
         side = "large" if lean[worst] > 0 else "small"
         return f", mostly where {self._scalars.name(entries[worst])} is {side}"
 
-    def _modes(self) -> Iterator[_Finding]:
+    def _modes(self) -> Iterator[Finding]:
         if self.result.missed_modes is None:
             reason = "The run was interrupted before its search for other modes. Let it finish."
-            yield _Finding("doubtful", reason, lasting=True)
+            yield Finding("doubtful", reason, lasting=True)
             return
-        missed = omission(self.result, self._precision)
-        if missed and missed.error > _NEGLIGIBLE_ERROR:
-            self._error = max(self._error or 0.0, missed.error)
-            yield _Finding(
-                "bad" if missed.error > TOLERANCE else "doubtful",
-                f"The chains never visit a region that holds roughly {100 * missed.share:.2g}% of "
-                f"the mass, where {self._scalars.name(missed.entry)} is near "
-                f"{missed.missed_at:.3g} and not {missed.drawn_at:.3g}. If labels or signs can "
-                "swap, constrain them; otherwise fit "
-                "each mode apart, with priors that separate them.",
-                lasting=True,
-            )
+        if missed := missed_mode(self.result, self._precision.entries, self._precision.heavy):
+            self._error = max(self._error or 0.0, missed[1])
+            yield missed[0]
 
-    def _beyond(self) -> Iterator[_Finding]:
-        if names := self.result.record.get("unbounded"):
-            yield _Finding(
-                "doubtful",
-                f"Far from the draws, the density stops falling along {listed(names, _NAMED)}, so "
-                "the posterior may be improper. Give every parameter a proper prior.",
-                lasting=True,
-            )
+    def _beyond(self) -> Iterator[Finding]:
+        yield from unbounded(self.result)
         # More draws would dilute such a start until it passed for a heavy tail.
         log_densities = self.result.statistics["lp"]
         low, middle, high = np.quantile(log_densities, [0.25, 0.5, 0.75])
         if log_densities[:, :_OPENING].mean(axis=1).min() < middle - 10 - 4 * (high - low):
-            yield _Finding(
+            yield Finding(
                 "doubtful",
                 "A chain began far below the density that the chains reached later, so its first "
                 "draws may be wrong. The posterior has minor modes: rule them out with tighter "
@@ -241,9 +219,9 @@ class Examination:
                 lasting=True,
             )
 
-    def _remarks(self) -> Iterator[_Finding]:
+    def _remarks(self) -> Iterator[Finding]:
         if (heavy := self._precision.heavy).any():
-            yield _Finding(
+            yield Finding(
                 "good",
                 f"The tails of {self._names(heavy, self._precision.spread)} are heavy, so the "
                 "median and the central 68% interval are judged, not the mean and the sd.",
@@ -251,4 +229,4 @@ class Examination:
         steps, most = self.result.statistics["n_steps"], self.result.record["max_steps"]
         if (share := np.mean(steps >= most)) > _MOST_SATURATED:
             reason = f"{share:.0%} of trajectories reached max_depth, which slows the chains."
-            yield _Finding("good", reason)
+            yield Finding("good", reason)

@@ -1,15 +1,20 @@
-"""The error that modes which the draws never visit imply."""
+"""What the search beyond the draws found, and the error that it implies."""
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import softmax
 
+from credibly.errors import listed
 from credibly.results.result import Result
 from credibly.results.scalars import Scalars
-from credibly.trust.precision import Precision, centre_and_width
+from credibly.trust.findings import NAMED, Finding
+from credibly.trust.precision import centre_and_width
+from credibly.verdict import TOLERANCE
 
 _LEAST_ODDS = 1e-4  # a lighter mode, however far, is a heavy tail and moves no quantile
+_NEGLIGIBLE_ERROR = 0.1
 
 
 class Omission(NamedTuple):
@@ -22,7 +27,9 @@ class Omission(NamedTuple):
     missed_at: float
 
 
-def omission(result: Result, precision: Precision) -> Omission | None:
+def _omission(
+    result: Result, entries: NDArray[np.intp], heavy: NDArray[np.bool_]
+) -> Omission | None:
     modes = [mode for mode in result.missed_modes or () if mode.log_odds > np.log(_LEAST_ODDS)]
     if not modes:
         return None
@@ -30,8 +37,8 @@ def omission(result: Result, precision: Precision) -> Omission | None:
     moments = []
     for draws in (result.draws, *(mode.draws for mode in modes)):
         parts, done = [], 0
-        for values in Scalars(Result(result.method, draws)).blocks(precision.entries):
-            parts.append(centre_and_width(values, precision.heavy[done : done + len(values)]))
+        for values in Scalars(Result(result.method, draws)).blocks(entries):
+            parts.append(centre_and_width(values, heavy[done : done + len(values)]))
             done += len(values)
         moments.append(np.concatenate(parts, axis=1))
     centres, widths = np.swapaxes(moments, 0, 1)
@@ -41,5 +48,32 @@ def omission(result: Result, precision: Precision) -> Omission | None:
     errors = np.where(np.isfinite(errors), errors, 0)
     worst = int(np.argmax(errors))
     missed = centres[1 + np.argmax(weights[1:] * np.abs(centres[1:, worst] - centres[0, worst]))]
-    entry = int(precision.entries[worst])
+    entry = int(entries[worst])
     return Omission(1 - weights[0], float(errors[worst]), entry, centres[0, worst], missed[worst])
+
+
+def missed_mode(
+    result: Result, entries: NDArray[np.intp], heavy: NDArray[np.bool_]
+) -> tuple[Finding, float] | None:
+    """Also the error, if a mode matters to any of `entries`."""
+    missed = _omission(result, entries, heavy)
+    if not (missed and missed.error > _NEGLIGIBLE_ERROR):
+        return None
+    name = Scalars(result).name(missed.entry)
+    reason = (
+        f"The {'draws' if result.is_approximation else 'chains'} never visit a region that holds "
+        f"roughly {100 * missed.share:.2g}% of the mass, where {name} "
+        f"is near {missed.missed_at:.3g} and not {missed.drawn_at:.3g}. If labels or signs can "
+        "swap, constrain them; otherwise fit each mode apart, with priors that separate them."
+    )
+    return Finding("bad" if missed.error > TOLERANCE else "doubtful", reason, True), missed.error
+
+
+def unbounded(result: Result) -> list[Finding]:
+    if not (names := result.record.get("unbounded")):
+        return []
+    reason = (
+        f"Far from the draws, the density stops falling along {listed(names, NAMED)}, so the "
+        "posterior may be improper. Give every parameter a proper prior."
+    )
+    return [Finding("doubtful", reason, lasting=True)]

@@ -17,8 +17,8 @@ HEAVY_KURTOSIS = 20.0
 """Past this, a sample's standard deviation is too erratic to judge by."""
 _CLOSELY_EXAMINED = 24
 _BATCHES = 8  # in each half of a chain
-_ROUNDING = 1e-13
-_CENTRAL_68 = (0.1587, 0.5, 0.8413)
+ROUNDING = 1e-13
+CENTRAL_68 = (0.1587, 0.5, 0.8413)
 
 
 class Precision(NamedTuple):
@@ -53,7 +53,7 @@ def centre_and_width(values: Floats, heavy: NDArray[np.bool_]) -> tuple[Floats, 
     """The mean and sd of each entry, or for a heavy tail the median and half the central 68%."""
     centre, width = values.mean(axis=(1, 2)), values.std(axis=(1, 2))
     if heavy.any():
-        low, centre[heavy], high = np.quantile(values[heavy], _CENTRAL_68, axis=(1, 2))
+        low, centre[heavy], high = np.quantile(values[heavy], CENTRAL_68, axis=(1, 2))
         width[heavy] = (high - low) / 2
     return centre, width
 
@@ -78,7 +78,7 @@ def _screen(values: Floats) -> Floats:
     variance = squares.mean(axis=(1, 2))
     kurtosis = np.einsum("ecd,ecd->e", squares, squares) / split[0].size / variance**2
     errors = _batch_error(split) / np.sqrt(variance), _batch_error(squares) / (2 * variance)
-    return np.array([np.isfinite(extent), high - low > _ROUNDING * extent, kurtosis, *errors])
+    return np.array([np.isfinite(extent), high - low > ROUNDING * extent, kurtosis, *errors])
 
 
 def _errors(values: Floats, heavy: NDArray[np.bool_], found: Diagnostics) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""The verdict under `check=False`, which still never lets a NaN pass in silence."""
+"""The verdict without a check, which still never lets a NaN or a failed fit pass in silence."""
 
 import numpy as np
 
@@ -17,4 +17,11 @@ def non_finite(names: list[str]) -> str:
 def unchecked(result: Result) -> Verdict:
     if broken := [name for name, values in result.draws.items() if not np.isfinite(values).all()]:
         return Verdict("bad", (non_finite(broken),))
-    return Verdict("unchecked", ("The fit ran with check=False. Leave that out for a verdict.",))
+    remarks = result.record.get("remarks", ())
+    if failure := result.record.get("failure"):
+        reason = f"{failure} These draws are only a stand-in: call refine(), or use 'nuts'."
+        return Verdict("bad", (reason, *remarks))
+    reason = "The fit ran with check=False. Leave that out for a verdict."
+    if result.record.get("point"):
+        reason = "A mode has no spread to judge. Use 'laplace' or 'nuts' for uncertainty."
+    return Verdict("unchecked", (reason, *remarks))

@@ -4,7 +4,8 @@ import numpyro.distributions as dist
 import pytest
 
 import credibly as cb
-from credibly.methods.mcmc.crew import Crew, Stage
+from credibly.methods.mcmc.crew import Crew
+from credibly.methods.numerics import Stage
 
 
 def location_and_scale(y):

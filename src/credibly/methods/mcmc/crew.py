@@ -1,30 +1,16 @@
 """Run many chains of one program on all cores."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from enum import IntEnum
 from typing import Any, Self
 
 import numpy as np
 
 from credibly.methods.mcmc.metric import Floats, Metric
 from credibly.methods.mcmc.program import Program, Segment, Tuning
-
-
-class Stage(IntEnum):
-    """The first part of the name of a random stream."""
-
-    START = 0
-    WARM_UP = 1
-    SAMPLING = 2
-    SEARCH = 3
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from credibly.methods.numerics import cores, stream
 
 
 class Crew:
@@ -49,7 +35,7 @@ class Crew:
         return crew
 
     def rng(self, *name: int) -> np.random.Generator:
-        return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=name))
+        return stream(self._seed, *name)
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return list(self._pool.map(function, items))
@@ -77,4 +63,5 @@ class Crew:
                         return
 
         self.map(advance, range(len(positions)))
+        self.program.target.evaluations += together.evaluations
         return together

@@ -1,80 +1,45 @@
 """The driver of all samplers: chains, chunks, progress, checkpoint, Ctrl-C and the stop rule."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from math import ceil, prod
-from typing import Any
+from math import ceil
 
-import jax
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from credibly.errors import InputError
 from credibly.methods.mcmc import scouts
 from credibly.methods.mcmc.checkpoint import Checkpoint
-from credibly.methods.mcmc.crew import Crew, Stage
-from credibly.methods.mcmc.history import History
+from credibly.methods.mcmc.crew import Crew
+from credibly.methods.mcmc.history import THINNING, History
 from credibly.methods.mcmc.kernel import Kernel
-from credibly.methods.mcmc.options import Sampler, plain
+from credibly.methods.mcmc.metric import Floats
+from credibly.methods.mcmc.options import Sampler
 from credibly.methods.mcmc.program import STATISTICS, Program, Tuning
-from credibly.methods.mcmc.starts import find_starts
 from credibly.methods.mcmc.stride import tune_stride
 from credibly.methods.mcmc.warmup import Chains, warm_up
-from credibly.methods.method import Run
+from credibly.methods.method import Run, plain
+from credibly.methods.numerics import Stage, collector_paused
+from credibly.methods.starts import find_starts
 from credibly.methods.target import Target
-from credibly.results.result import Mode, Result
+from credibly.results.result import Mode, Origin, Result
 
 _FIRST_CHECK = 2000  # draws of all chains together
 _FEWEST_AT_FIRST_CHECK = 250  # of each chain
 _UNCHECKED_DRAWS = 1000
 _MOST_BYTES_BY_DEFAULT = 2e9
-_MOST_BYTES = 64e9
+_MOST_KEPT_NUMBERS = 4e6  # of the positions, which only compression needs
 _SPARE = 1.15  # a check costs time, so aim a little past the estimate
 _OF_LENGTH_ONLY = ("draws", "max_evaluations")
 
-_blas = ThreadpoolController()
-
 
 def sample(
-    sampler: Sampler, kernel: Kernel, target_accept: float | None, model: Any, run: Run
+    sampler: Sampler, kernel: Kernel, target_accept: float | None, target: Target, run: Run
 ) -> Result:
-    """Draws from `model` by `kernel`."""
-    with jax.enable_x64(), _collector_paused():
-        target = Target(model)
-        draw_bytes = sampler.chains * 8 * sum(prod(v.shape) for v in target.variables.values())
-        _check_room(draw_bytes * (sampler.draws or _FEWEST_AT_FIRST_CHECK))
+    """Draws from `target` by `kernel`."""
+    target.check_room(sampler.chains * (sampler.draws or _FEWEST_AT_FIRST_CHECK))
+    with collector_paused():
         program = Program(kernel, target)
-    # BLAS's own threads would compete with the chains, and their number would affect rounding.
-    with (
-        jax.enable_x64(),
-        _blas.limit(limits=1),
-        np.errstate(all="ignore"),
-        Crew(program, run.seed) as crew,
-    ):
-        driver = _Driver(sampler, crew, run, int(_MOST_BYTES_BY_DEFAULT / max(draw_bytes, 1)))
-        return driver.sample(target_accept)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Tracing sets off a full garbage collection, a tenth of a second that compiling can hide."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-def _check_room(size: float) -> None:
-    if size > _MOST_BYTES:
-        raise InputError(
-            f"The draws would take {size / 1e9:,.0f} GB, and the limit is "
-            f"{_MOST_BYTES / 1e9:.0f} GB. Ask for fewer, or remove large deterministic sites."
-        )
+    most_draws = int(_MOST_BYTES_BY_DEFAULT / max(sampler.chains * target.draw_bytes, 1))
+    with Crew(program, run.seed) as crew:
+        return _Driver(sampler, crew, run, most_draws).sample(target_accept)
 
 
 class _Driver:
@@ -83,15 +48,16 @@ class _Driver:
     def __init__(self, sampler: Sampler, crew: Crew, run: Run, most_draws: int) -> None:
         self._sampler, self._crew, self._run, self._most_draws = sampler, crew, run, most_draws
         self._target, self._chunk = crew.program.target, crew.program.rows
-        self._constrain = self._target.constrainer(self._chunk)
+        self._constrain = self._target.constrain
         self._checkpoint = self._open_checkpoint() if run.checkpoint else None
         self._modes: tuple[Mode, ...] | None = None
         self._unbounded: list[str] = []
+        self._positions: list[Floats] = []
 
     def _open_checkpoint(self) -> Checkpoint:
         assert self._run.checkpoint
         program = self._crew.program
-        probes = find_starts(program, 2, np.random.default_rng(0))[0]
+        probes = find_starts(self._target.model, program.evaluate, 2, np.random.default_rng(0))[0]
         values = [*program.evaluate(probes), *self._constrain(probes).values()]
         settings = {k: v for k, v in plain(self._sampler).items() if k not in _OF_LENGTH_ONLY}
         settings |= {"method": self._sampler.name, "seed": self._run.seed}
@@ -116,8 +82,12 @@ class _Driver:
 
     def _warm_up(self, target_accept: float | None) -> Chains:
         crew, name = self._crew, (Stage.WARM_UP,)
-        starts = find_starts(crew.program, self._sampler.chains, crew.rng(Stage.START))
-        chains = warm_up(crew, name, Chains.at(*starts), self._run.progress)
+        count, rng, evaluate = self._sampler.chains, crew.rng(Stage.START), crew.program.evaluate
+        if self._run.start:
+            chains = Chains.among(*self._run.start, evaluate, count)
+        else:
+            chains = Chains.at(*find_starts(self._target.model, evaluate, count, rng))
+        chains = warm_up(crew, name, chains, self._run.progress)
         return tune_stride(crew, name, chains, target_accept)
 
     def _draw_until_enough(self) -> Result:
@@ -154,6 +124,9 @@ class _Driver:
         segment = self._crew.run(
             name, chains.positions, chains.metric, chains.step_sizes, tuning, count
         )
+        kept = sum(piece.shape[1] for piece in self._positions)
+        if kept == history.count and kept * chains.positions.size < _MOST_KEPT_NUMBERS:
+            self._positions.append(segment.positions)
         return history.extended(segment, self._constrain(segment.positions))
 
     def _save(self, *, only_if_due: bool = False) -> None:
@@ -163,10 +136,10 @@ class _Driver:
     def _search(self, history: History) -> None:
         self._run.progress("Looking for other modes", history.count, history.count)
         log_densities = history.statistics[..., STATISTICS.index("lp")]
-        found, self._unbounded = scouts.search(
-            self._crew, history.chains, history.visited_by(history.count), log_densities
+        visited = history.visited_by(history.count).reshape(-1, self._target.size)
+        self._modes, self._unbounded = scouts.search(
+            self._crew, history.chains, visited, log_densities
         )
-        self._modes = tuple(Mode(f.log_odds, self._constrain(f.positions[None])) for f in found)
 
     def _result(self, history: History, *, interrupted: bool = False) -> Result:
         history = history.resized(history.count)
@@ -179,7 +152,11 @@ class _Driver:
             "unbounded": self._unbounded,
             "interrupted": interrupted,
         }
-        result = Result(self._sampler.name, history.variables, self._target.model.axes)
+        origin = Origin(history.visited_by(history.count), THINNING)
+        if self._positions:  # or else they are in the run that this one resumes
+            origin = Origin(np.concatenate(self._positions, axis=1)[:, : history.count])
+        axes = self._target.model.axes
+        result = Result(self._sampler.name, history.variables, axes, origin=origin)
         return replace(
             result, statistics=history.named_statistics(), record=record, missed_modes=self._modes
         )

@@ -12,7 +12,7 @@ from credibly.methods.mcmc.program import STATISTICS, Segment
 from credibly.methods.mcmc.warmup import Chains
 
 _MOST_VISITED = 200  # for each chain
-_THINNING = 5
+THINNING = 5
 _TYPES = {"n_steps": np.int64, "diverging": np.bool_}
 
 
@@ -62,13 +62,13 @@ class History:
         self.statistics[:, self.count : end] = segment.statistics
         visited = self.visited
         if room := _MOST_VISITED - visited.shape[1]:
-            thinned = segment.positions[:, -self.count % _THINNING :: _THINNING]
+            thinned = segment.positions[:, -self.count % THINNING :: THINNING]
             visited = np.concatenate([visited, thinned[:, :room]], axis=1)
         return replace(self, chains=self.chains.after(segment), count=end, visited=visited)
 
     def visited_by(self, count: int) -> Floats:
-        """The kept positions among the first `count` draws, as `(n, size)`."""
-        return self.visited[:, : -(-count // _THINNING)].reshape(-1, self.visited.shape[-1])
+        """The kept positions among the first `count` draws."""
+        return self.visited[:, : -(-count // THINNING)]
 
     def named_statistics(self) -> dict[str, NDArray[Any]]:
         return {

@@ -6,16 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from numpy.typing import NDArray
 
 from credibly.methods.mcmc.kernel import dot_products, read_row
-
-Floats = NDArray[np.float64]
+from credibly.methods.numerics import Floats as Floats
 
 DENSE_SIZE = 48
 """Up to this many coordinates, a program holds the map as one matrix."""
 MAX_RANK = 64
 _BLOCK = 4
+_LEAST_STRETCH = 1e-12
 
 
 class Metric(NamedTuple):
@@ -31,6 +30,29 @@ class Metric(NamedTuple):
     @classmethod
     def diagonal(cls, scale: Floats) -> "Metric":
         return cls(scale, np.zeros((0, len(scale))), np.zeros(0))
+
+    @classmethod
+    def from_root(cls, rows: Floats) -> "Metric":
+        """With the covariance `rows.T @ rows`."""
+        scale = np.linalg.norm(rows, axis=0)
+        _, stretch, basis = np.linalg.svd(rows / scale)
+        return cls(scale, basis, np.maximum(stretch, _LEAST_STRETCH))
+
+    def truncated(self, rank: int) -> "Metric":
+        """With the directions whose loss would cost most in KL divergence."""
+        if len(self.basis) <= rank:
+            return self
+        kept = np.argsort(-(self.stretch**-2 + 2 * np.log(self.stretch)), kind="stable")[:rank]
+        return Metric(self.scale, self.basis[kept], self.stretch[kept])
+
+    def diagonal_of(self, power: int) -> Floats:
+        """Of that power of the stretching alone."""
+        return np.maximum(1 + (self.stretch**power - 1) @ self.basis**2, _LEAST_STRETCH)
+
+    @property
+    def spread(self) -> Floats:
+        """Each coordinate's standard deviation."""
+        return self.scale * np.sqrt(self.diagonal_of(2))
 
     @property
     def log_volume(self) -> float:

@@ -1,13 +1,14 @@
 """The method `"nuts"`."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from credibly.common.options import check_fraction, check_integer
 from credibly.methods.mcmc.driver import sample
 from credibly.methods.mcmc.no_u_turn import NoUTurn
 from credibly.methods.mcmc.options import Sampler
 from credibly.methods.method import Run
+from credibly.methods.target import Target
 from credibly.results.result import Result
 
 
@@ -35,5 +36,5 @@ class NUTS(Sampler):
         if self.target_accept is not None:
             check_fraction("target_accept", self.target_accept)
 
-    def _solve(self, model: Any, run: Run) -> Result:
-        return sample(self, NoUTurn(int(self.max_depth)), self.target_accept, model, run)
+    def _solve(self, target: Target, run: Run) -> Result:
+        return sample(self, NoUTurn(int(self.max_depth)), self.target_accept, target, run)

@@ -1,9 +1,7 @@
 """The options that every sampler takes."""
 
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
-
-import numpy as np
+from dataclasses import dataclass
+from typing import ClassVar
 
 from credibly.common.options import check_integer
 from credibly.modeling.protocols import Differentiable
@@ -25,8 +23,3 @@ class Sampler:
         check_integer("max_evaluations", self.max_evaluations, 1)
         if self.draws is not None:
             check_integer("draws", self.draws, 1)
-
-
-def plain(sampler: Sampler) -> dict[str, Any]:
-    """The options as JSON can hold them."""
-    return {k: v.item() if isinstance(v, np.generic) else v for k, v in asdict(sampler).items()}

@@ -16,7 +16,6 @@ from jax import lax
 
 from credibly.compiler import xla
 from credibly.compiler.loops import as_loop
-from credibly.errors import InputError
 from credibly.methods.mcmc.kernel import (
     UNEVALUATED,
     Kernel,
@@ -33,16 +32,12 @@ from credibly.methods.target import Target
 STATISTICS = ("lp", "step_size", *Transition._fields)
 """What is recorded of each draw, under ArviZ's names."""
 
-_BUFFER_NUMBERS = 500_000
-_WORK_PER_CALL = 2e8  # for each gradient of a draw: a few seconds, so that Ctrl-C is prompt
-_FEWEST_ROWS, _MOST_ROWS = 4, 250
 _DECAY = 0.6  # of the step size's corrections, as in Robbins and Monro's conditions
 _WORK_PER_COORDINATE = 100  # of the kernel itself, for each gradient
 
 # Bounds on the work of one gradient, in additions; see `docs/sampler.md`.
 _MOST_WORK_UNOPTIMISED = 2_500
 _WORK_TO_OPTIMISE_FULLY, _SIZE_TO_OPTIMISE_FULLY = 250_000, 250
-_MOST_WORK_IN_ONE_KERNEL = 2_000_000
 
 
 class Tuning(NamedTuple):
@@ -126,16 +121,14 @@ class Program:
     """A kernel on a target. It compiles in the background, and any thread may then run it."""
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
-        self.kernel, self.target = kernel, target
-        rows = min(_BUFFER_NUMBERS / target.size, _WORK_PER_CALL / (target.work + 1))
-        self.rows = int(np.clip(rows, _FEWEST_ROWS, _MOST_ROWS))
+        self.kernel, self.target, self.rows = kernel, target, target.rows
         self._data = jax.device_put(target.gradient.data)
         self._fence = None
         if target.may_stall:
             self._fence = target.model.centre() + np.array([[-np.inf], [np.inf], [0]])
 
         self.work = work = target.work + _WORK_PER_COORDINATE * target.size
-        whole = work < _MOST_WORK_IN_ONE_KERNEL and xla.fits_one_kernel(target.gradient)
+        whole = work < xla.MOST_WORK_IN_ONE_KERNEL and xla.fits_one_kernel(target.gradient)
         is_long = work >= _WORK_TO_OPTIMISE_FULLY or target.size >= _SIZE_TO_OPTIMISE_FULLY
         self._compiled = xla.compiled(
             (kernel, target.gradient.structure),
@@ -168,16 +161,7 @@ class Program:
     def _call(self, operator: Any, origin: Floats, normals: Floats, *rest: Any) -> Floats:
         counter, *settings = rest
         arguments = (operator, origin, normals, np.uint64(counter), np.array(settings, np.float64))
-        try:
-            with jax.enable_x64():
-                return np.asarray(self._compiled.result()(self._data, self._fence, *arguments)[0])
-        except jax.errors.JaxRuntimeError as error:
-            if "float32" not in str(error):
-                raise
-            raise InputError(
-                "A callback in the model ran in float32, as JAX runs it on a thread of its own. "
-                "Call jax.config.update('jax_enable_x64', True) first, and return float64."
-            ) from error
+        return xla.first_result(self._compiled, self._data, self._fence, *arguments)
 
     def evaluate(self, positions: Floats) -> tuple[Floats, Floats]:
         """The log density and gradient at each position; `-inf` where either is not finite."""
@@ -187,6 +171,7 @@ class Program:
         rows = np.array(
             [self._call(identity, x, normals, 0, 0, 0, 0, *Tuning(1))[0].copy() for x in positions]
         )
+        self.target.evaluations += len(rows)
         log_density = rows[:, 2 * size]
         return np.where(log_density > UNEVALUATED, log_density, -np.inf), rows[:, size : 2 * size]
 

@@ -4,16 +4,19 @@ Scouts are short chains. One that reaches a high density and stays away from the
 tuned as a chain of its own, which gives the volume of its mode, and so the mass.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from credibly.methods.mcmc.crew import Crew, Stage
+from credibly.methods.mcmc.crew import Crew
 from credibly.methods.mcmc.metric import Floats, Metric
 from credibly.methods.mcmc.program import Program, Segment, Tuning
 from credibly.methods.mcmc.warmup import Chains, adapt_metric
+from credibly.methods.numerics import Stage
+from credibly.methods.target import Target
+from credibly.results.result import Mode
 
 _RADII = (2.0, 2.0, 5.0, 10.0)  # around the model's centre, in free coordinates
 _SPREADS = (5.0, 10.0, 20.0, 50.0)  # around the draws, in their standard deviations
@@ -25,15 +28,10 @@ _PROBED, _PROBE_DISTANCE = 32, 100.0
 _WORK_OF_ALL, _MOST_WAVES = 20_000, 6  # a cheap gradient affords more waves of 16 scouts
 
 
-class Found(NamedTuple):
-    log_odds: float
-    positions: Floats
-
-
 class Findings(NamedTuple):
     """`unbounded` names the parameters along which the density stops falling."""
 
-    modes: list[Found]
+    modes: tuple[Mode, ...]
     unbounded: list[str]
 
 
@@ -56,9 +54,11 @@ class _Region:
         return inside & (self._distance(positions) <= self._radius)
 
 
-def _starts(crew: Crew, home: Floats, spread: Floats) -> Floats:
-    rng, centre = crew.rng(Stage.SEARCH), crew.program.target.model.centre()
-    waves = int(np.clip(_WORK_OF_ALL / crew.program.work, 1, _MOST_WAVES))
+def dispersed(
+    target: Target, home: Floats, spread: Floats, rng: np.random.Generator, waves: int = 1
+) -> Floats:
+    """Starts far from `home`: three, and 16 for each wave."""
+    centre = target.model.centre()
     starts = [home, centre, 2 * centre - home]  # for a spike, and for a symmetry of signs
     for wide, near in rng.uniform(-1, 1, (waves, 2, len(_RADII), len(centre))):
         for sign in (1, -1):  # mirrored, so that each coordinate is tried on both sides
@@ -80,7 +80,7 @@ def _follow(
 
 def _other_modes(
     crew: Crew, chains: Chains, home: _Region, positions: Floats, log_densities: Floats
-) -> list[Found]:
+) -> tuple[Mode, ...]:
     step_sizes, size = np.full(len(positions), chains.step_sizes[0]), positions.shape[1]
     tuning = Tuning(min(_EFFORT, crew.program.kernel.max_effort), _GAIN, _ACCEPT)
     for turn in range(_ROUNDS):
@@ -101,10 +101,11 @@ def _other_modes(
         if followed := _follow(crew, number, positions[candidates.pop(0)], chains, known):
             scout, draws = followed[0], followed[1].part(0)
             other_mass = draws.statistic("lp").mean() + scout.metric.log_volume
-            found.append(Found(float(other_mass - log_mass), draws.positions))
+            values = crew.program.target.constrain(draws.positions[None])
+            found.append(Mode(float(other_mass - log_mass), values))
             known.append(_Region(draws.positions, draws.statistic("lp"), scout.metric))
             candidates = [n for n in candidates if not known[-1].holds(away.part(n))]
-    return found
+    return tuple(found)
 
 
 def _unbounded(program: Program, home: Floats, spread: Floats) -> list[str]:
@@ -115,20 +116,33 @@ def _unbounded(program: Program, home: Floats, spread: Floats) -> list[str]:
     rays = np.zeros((len(probed), len(home)))
     rays[np.arange(len(probed)), probed] = _PROBE_DISTANCE * np.maximum(spread[probed], 1)
     rays = np.concatenate([rays, -rays])
+    nearer = np.full(len(rays), -np.inf)
     for multiple in (1, 2):
         if len(rays):
-            log_densities, gradients = program.evaluate(home + multiple * rays)
-            rays = rays[np.isfinite(log_densities) & ((gradients * rays).sum(axis=1) > -1e-12)]
+            levels, gradients = program.evaluate(home + multiple * rays)
+            is_level = (levels > nearer - 1) & ((gradients * rays).sum(axis=1) > -1e-12)
+            rays, nearer = rays[is_level], levels[is_level]
     return list(dict.fromkeys(owners[np.abs(rays).argmax(axis=1)].tolist()))
 
 
-def search(crew: Crew, chains: Chains, visited: Floats, log_densities: Floats) -> Findings:
-    """What lies beyond the chains, given some of their positions and all their log densities."""
+def search(
+    crew: Crew,
+    chains: Chains,
+    visited: Floats,
+    log_densities: Floats,
+    sift: Callable[[Floats], Floats] = lambda starts: starts,
+) -> Findings:
+    """What lies beyond the chains, given some of their positions and all their log densities.
+
+    `sift` drops the starts that something cheaper than a scout shows to lead back.
+    """
     home, spread = _Region(visited, log_densities, chains.metric), visited.std(axis=0)
     centre = crew.program.target.model.centre()
     low = np.minimum(centre - _FENCE_RADIUS, home.centre - _FENCE_SPREADS * spread)
     high = np.maximum(centre + _FENCE_RADIUS, home.centre + _FENCE_SPREADS * spread)
     crew = crew.running(crew.program.fenced(low, high, home.centre))
-    starts = np.concatenate([chains.stranded, _starts(crew, home.centre, spread)])
-    modes = _other_modes(crew, chains, home, starts, log_densities)
+    waves = int(np.clip(_WORK_OF_ALL / crew.program.work, 1, _MOST_WAVES))
+    starts = dispersed(crew.program.target, home.centre, spread, crew.rng(Stage.SEARCH), waves)
+    starts = np.concatenate([chains.stranded, sift(starts)])
+    modes = _other_modes(crew, chains, home, starts, log_densities) if len(starts) else ()
     return Findings(modes, _unbounded(crew.program, home.centre, spread))

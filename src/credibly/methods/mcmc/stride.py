@@ -26,7 +26,7 @@ _SLOW = 0.4  # the correlation of consecutive draws
 _LEAST_ENERGY_FRACTION = 0.6
 
 
-def _corrected(step_size: float, segment: Segment, target_accept: float) -> float:
+def corrected(step_size: float, segment: Segment, target_accept: float) -> float:
     rejection = 1 - segment.statistic("acceptance_rate").mean()
     change = np.clip((1 - target_accept) / rejection, 1e-3, 4)
     return float(step_size * change ** (1 / _REJECTION_POWER))
@@ -77,9 +77,9 @@ def tune_stride(
     goal = target_accept or _DEFAULT_ACCEPT
     late = run(_STEP_SIZE_DRAWS, GAIN / 2).part(np.s_[:, _STEP_SIZE_DRAWS // 3 :])
     step_size = np.exp(np.median(np.log(late.statistic("step_size")).mean(axis=1)))
-    step_size = _corrected(step_size, late, goal)
+    step_size = corrected(step_size, late, goal)
     settle(step_size, step_size)
-    step_size = _corrected(step_size, run(_STEP_SIZE_DRAWS), goal)
+    step_size = corrected(step_size, run(_STEP_SIZE_DRAWS), goal)
 
     time, cuts, doublings = _SHORTEST_TIME, 0, 0
     while cuts < len(_TRIAL_DRAWS):

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from credibly.common.progress import Progress
+from credibly.methods.evaluator import Evaluate
 from credibly.methods.mcmc.crew import Crew
-from credibly.methods.mcmc.metric import Floats, Metric
+from credibly.methods.mcmc.metric import MAX_RANK, Floats, Metric
 from credibly.methods.mcmc.metric_fit import fit_metric
 from credibly.methods.mcmc.program import Segment, Tuning
 
@@ -52,6 +53,15 @@ class Chains:
         metric = Metric.diagonal(np.maximum(steepness, 1.0) ** -0.5)
         return cls(positions, metric, np.full(len(positions), 0.1), positions[:0])
 
+    @classmethod
+    def among(cls, draws: Floats, metric: Metric, evaluate: Evaluate, count: int) -> "Chains":
+        """At the first `count` of some `draws` that have a density."""
+        tried = draws[: 2 * count]
+        if not len(usable := tried[np.isfinite(evaluate(tried)[0])]):
+            usable = tried  # the first step with a density is accepted
+        positions = usable[np.arange(count) % len(usable)]
+        return cls(positions, metric.truncated(MAX_RANK), np.full(count, 0.5), positions[:0])
+
     def after(self, segment: Segment) -> "Chains":
         return replace(
             self,
@@ -61,7 +71,7 @@ class Chains:
         )
 
 
-def _lagging(segment: Segment) -> np.ndarray:
+def lagging_in(segment: Segment) -> np.ndarray:
     """The chains whose density is lower than the others' by more than chance allows."""
     levels = segment.statistic("lp").mean(axis=1)
     size = segment.positions.shape[-1]
@@ -90,7 +100,7 @@ def adapt_metric(
             (*name, window), chains.positions, chains.metric, chains.step_sizes, tuning, count
         )
         chains, settled = chains.after(segment), segment.part(np.s_[:, count // 4 :])
-        lagging = _lagging(settled)
+        lagging = lagging_in(settled)
         if window >= _FIRST_TO_MOVE and lagging.any():
             chains = _rejoin(chains, settled, lagging)
         if lagging.any():

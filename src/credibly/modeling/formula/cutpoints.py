@@ -28,6 +28,9 @@ class Cutpoints:
         self._constant = np.log(self._spread).sum() + log_orders
         self._key = coordinates.take("cutpoints", len(self._centre))
 
+    def log_jacobian(self, parts: Parts) -> Any:
+        return jnp.sum(self._spread * parts[self._key])
+
     def __call__(self, parts: Parts, coefficients: jax.Array) -> tuple[jax.Array, jax.Array, Any]:
         """Beside an `eta` with the intercept, as reported, and the coordinates' log density."""
         log_gaps = self._centre + self._spread * parts[self._key]

@@ -1,8 +1,10 @@
 """The log likelihood of all rows, in JAX, with all work on the data alone done beforehand."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -40,24 +42,39 @@ class Likelihood:
             self._distinct = _Distinct(family, keys)
             self._columns = columns.rows(self._distinct.rows)
             self._bases = [base[self._distinct.rows] for base in bases]
+        self.row_count = len(self._bases[0])
+        """The rows that are left once equal ones are merged."""
 
-    def _eta(self, base: Array, linear: Linear) -> Any:
-        fixed, varying, indices = self._columns
-        eta = base + jnp.dot(linear.shift, fixed)
-        for effects, columns, index in zip(linear.effects, varying, indices, strict=True):
-            for effect, column in zip(effects, columns, strict=True):
-                eta += effect[index] if (column == 1).all() else effect[index] * column
-        return eta
+    def __call__(self, linears: Sequence[Linear], own: dict[str, Any], batch: Any = None) -> Any:
+        """With a `batch` of row numbers, an estimate from those."""
 
-    def __call__(self, linears: Sequence[Linear], own: dict[str, Any]) -> Any:
-        family, etas = self._family, list(map(self._eta, self._bases, linears))
+        def taken(arrays: Any) -> Any:
+            if batch is None:
+                return arrays
+            return jax.tree.map(lambda a: jnp.asarray(a)[..., batch] if np.ndim(a) else a, arrays)
+
+        family = self._family
+        etas = list(map(partial(_eta, taken(self._columns)), taken(self._bases), linears))
         if self._target is not None:
             total = -0.5 * jnp.sum(etas[0] ** 2) / own["sigma"] ** 2
         else:
-            rows = self._distinct
+            counts, y, known = taken(
+                (self._distinct.counts, self._distinct.y, self._distinct.known)
+            )
             eta = jnp.stack(etas, -1) if type(family) is Categorical else etas[0]
-            total = jnp.sum(rows.counts * family.log_density(JAX, rows.y, eta, rows.known | own))
+            total = jnp.sum(counts * family.log_density(JAX, y, eta, known | own))
+        if batch is not None:
+            total *= self.row_count / len(batch)
         rows = self._responses
         for term in family.normalisers(JAX, rows.y, rows.known | own):
             total += jnp.sum(rows.counts * term) if np.ndim(term) else len(family.y) * term
         return total
+
+
+def _eta(table: Columns, base: Array, linear: Linear) -> Any:
+    eta = base + jnp.dot(linear.shift, table.fixed)
+    for effects, columns, index in zip(linear.effects, table.varying, table.indices, strict=True):
+        for effect, column in zip(effects, columns, strict=True):
+            is_intercept = isinstance(column, np.ndarray) and (column == 1).all()
+            eta += effect[index] if is_intercept else effect[index] * column
+    return eta

@@ -119,6 +119,16 @@ class FormulaModel(FormulaFit):
     def evaluate(self, position: jax.Array) -> Evaluation:
         return self._regression.evaluate(position)
 
+    def log_jacobian(self, position: jax.Array) -> Any:
+        return self._regression.log_jacobian(position)
+
+    @property
+    def row_count(self) -> int:
+        return self._regression.row_count
+
+    def evaluate_rows(self, position: jax.Array, rows: jax.Array) -> Evaluation:
+        return self._regression.evaluate(position, rows)
+
     @cached_property
     def recipe(self) -> Recipe:
         return recipe_of(self.specification)

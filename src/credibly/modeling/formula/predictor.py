@@ -94,6 +94,10 @@ class Predictor:
         pairs = zip(self._shares, covariances, strict=True)
         return sum(xp.sum(share * covariance, axis=(1, 2)) for share, covariance in pairs)
 
+    def log_jacobian(self, parts: Parts) -> Any:
+        """Of the bounded coefficients."""
+        return sum(scalar.log_jacobian(parts[key]) for scalar, key in self._bounded.values())
+
     def evaluate(self, parts: Parts, weight: Any = 1.0) -> Linear:
         """The data count `weight` times what they did in the approximation."""
         scaled = [group.scales(parts) for group in self._groups]

@@ -36,8 +36,17 @@ class Regression:
             self._cutpoints = Cutpoints(family, rough, basis.means, priors, coordinates)
         self._likelihood = Likelihood(family, rows, basis, [p.base for p in self._predictors])
         self.layout = coordinates.layout
+        self.row_count = self._likelihood.row_count
 
-    def evaluate(self, position: jax.Array) -> Evaluation:
+    def log_jacobian(self, position: jax.Array) -> Any:
+        """Groups keep theirs: on the natural scale, the density is infinite at an sd of 0."""
+        parts = self.layout.split(position)
+        found = sum(scalar.log_jacobian(parts[key]) for scalar, key in self._own.values())
+        found += sum(predictor.log_jacobian(parts) for predictor in self._predictors)
+        is_ordinal = isinstance(self._family, Ordinal)
+        return found + (self._cutpoints.log_jacobian(parts) if is_ordinal else 0.0)
+
+    def evaluate(self, position: jax.Array, rows: jax.Array | None = None) -> Evaluation:
         family, parts, terms = self._family, self.layout.split(position), []
         own: dict[str, Any] = {}
         for name, (scalar, key) in self._own.items():
@@ -57,5 +66,5 @@ class Regression:
             found = self._cutpoints(parts, linears[0].coefficients)
             own["cutpoints"], values["cutpoints"], log_prior = found
             terms.append(Term("cutpoints", log_prior))
-        terms.append(Term(family.name, self._likelihood(linears, own)))
+        terms.append(Term(family.name, self._likelihood(linears, own, rows)))
         return Evaluation(terms, {name: values[name] for name in self._reported})

@@ -30,10 +30,16 @@ class Scalar(NamedTuple):
 
     def __call__(self, z: Any) -> tuple[Any, Any]:
         """The value at a coordinate of order 1, and that coordinate's log prior density."""
+        value, log_jacobian = self._constrained(z)
+        return value, self.prior.log_prob(value) + log_jacobian
+
+    def log_jacobian(self, z: Any) -> Any:
+        return self._constrained(z)[1]
+
+    def _constrained(self, z: Any) -> tuple[Any, Any]:
         transform, free = bijection("", self.prior.support), self.centre + self.spread * z
         value = transform(free)
-        log_jacobian = transform.log_abs_det_jacobian(free, value) + np.log(self.spread)
-        return value, self.prior.log_prob(value) + log_jacobian
+        return value, transform.log_abs_det_jacobian(free, value) + np.log(self.spread)
 
 
 def in_numpy(function: Callable[[Any], Any], values: Array) -> list[Array]:

@@ -81,6 +81,12 @@ class PyMCModel:
             values[centring.intercept] -= centring.shift(values)
         return Evaluation(terms, values)
 
+    def log_jacobian(self, position: jax.Array) -> Any:
+        with without_compilers():
+            snapshot = self._now()
+            function = snapshot.log_jacobian
+        return function(*snapshot.layout.split(position).values())[0]
+
     def checksum(self) -> int:
         return self._now().checksum
 

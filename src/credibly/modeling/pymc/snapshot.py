@@ -115,6 +115,16 @@ class Snapshot:
         return Evaluation(terms, values)
 
     @cached_property
+    def log_jacobian(self) -> Function:
+        model = self._model
+        free, natural = (model.logp(model.free_RVs, jacobian=kept) for kept in (True, False))
+        return Function(
+            {model.rvs_to_values[rv]: self.layout.shapes[rv.name] for rv in model.free_RVs},
+            [("the Jacobian", free - natural)],
+            model.check_bounds,
+        )
+
+    @cached_property
     def _shapes(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Of each term, and of each reported variable."""
 

@@ -1,10 +1,11 @@
-"""Find a start with a finite density and gradient for each chain."""
+"""Find a start with a finite density and gradient for each chain or path."""
 
 import numpy as np
 
-from credibly.methods.mcmc.metric import Floats
-from credibly.methods.mcmc.program import Program
+from credibly.methods.evaluator import Evaluate
+from credibly.methods.numerics import Floats
 from credibly.modeling.explain import explain_failure
+from credibly.modeling.protocols import Density
 
 # Half-widths of the boxes around the model's centre to try, in order. Stan's is 2; but far out
 # in the tails a chain is slow, and the search for other modes supplies the dispersion.
@@ -12,15 +13,16 @@ _RADII = (1.0, 1.0, 0.5, 0.1, 2.0, 2.0, 0.01, 4.0, 4.0, 8.0, 8.0, 16.0, 32.0, 10
 _FEWEST_TRIES = 8
 
 
-def find_starts(program: Program, chains: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def find_starts(
+    model: Density, evaluate: Evaluate, chains: int, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
     """A position for each chain, and the gradient there."""
-    model = program.target.model
     centre, tries = model.centre(), max(2 * chains, _FEWEST_TRIES)
     found: list[tuple[Floats, Floats]] = []
     failed = []
     for radius in _RADII:
         positions = centre + rng.uniform(-radius, radius, (tries, len(centre)))
-        log_densities, gradients = program.evaluate(positions)
+        log_densities, gradients = evaluate(positions)
         best_first = np.argsort(-log_densities, kind="stable")
         found += [(positions[n], gradients[n]) for n in best_first if log_densities[n] > -np.inf]
         failed.append(positions[0])

@@ -1,0 +1,11 @@
+"""Measure in a fresh process, so that compilation counts."""
+
+import json
+import subprocess
+import sys
+
+
+def once(module, *arguments):
+    """The JSON that `python -m module --once ...` prints."""
+    command = [sys.executable, "-m", module, "--once", *arguments]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)

@@ -1,0 +1,1 @@
+"""Benchmarks of the approximations, their verdict and its repair."""

@@ -1,0 +1,143 @@
+"""`"auto"` and `refine`: from the cheapest step that may do to dearer ones, until one is good."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from time import monotonic
+from typing import Any
+
+from credibly.common.options import check_positive
+from credibly.errors import listed
+from credibly.fitting.solver import Outcome, Solver
+from credibly.methods.mcmc.nuts import NUTS
+from credibly.methods.variational.laplace import Laplace
+from credibly.methods.variational.resampling import importance_resampled
+from credibly.methods.variational.vi import VI
+from credibly.results.result import Result
+from credibly.trust.findings import SEVERITY
+from credibly.trust.unchecked import unchecked
+from credibly.verdict import Verdict
+
+# `docs/approximations.md` gives the reason for each.
+_WORK_TO_TRY_LAPLACE, _MOST_SIZE_TO_TRY_LAPLACE = 2e6, 300
+_CAUTIOUS = NUTS(target_accept=0.99)
+_RESAMPLING = "importance resampling"
+_FULL_RANK_WITHOUT_GRADIENT = 20
+
+
+class _Overdue(KeyboardInterrupt):
+    """The budget is spent. As after Ctrl-C, a sampler returns the draws so far."""
+
+
+class _Ladder:
+    """Keeps the best outcome, and the steps that were tried."""
+
+    def __init__(self, solver: Solver, budget: float | None, first: Outcome | None) -> None:
+        self._solver, self._budget, self._began = solver, budget, monotonic()
+        self._best, self._route = first, first.result.route if first else ()
+        self._tried: list[str] = []
+        self._is_overdue, self._patient_run = False, solver.run
+        if budget is not None:
+            check_positive("budget", budget)
+            solver.run = replace(solver.run, progress=self._watch)
+
+    def _watch(self, stage: str, done: int = 0, total: int | None = None) -> None:
+        if self._budget is not None and monotonic() - self._began > self._budget:
+            self._is_overdue = True
+            raise _Overdue
+        self._patient_run.progress(stage, done, total)
+
+    @property
+    def _is_done(self) -> bool:
+        return self._best is not None and bool(
+            self._best.verdict.level == "good" or self._best.result.record.get("interrupted")
+        )
+
+    def _attempt(self, name: str, result: Result, *, patient: bool = True) -> None:
+        self._tried.append(name)
+        route = [*self._route, *self._tried]
+        if self._best is None and result.is_approximation:  # in case its check is cut short
+            self._best = Outcome(result, unchecked(result))
+        result, verdict = self._solver.judged(result, patient=patient)
+        outcome = Outcome(result.noting(route=route), verdict)
+        best = self._best and self._best.verdict.level
+        if best in (None, "unchecked") or SEVERITY[verdict.level] <= SEVERITY[best]:
+            self._best = outcome
+
+    def choose(self) -> None:
+        target, solve = self._solver.target, self._solver.solve
+        if not target.has_gradient:
+            family = "fullrank" if target.size <= _FULL_RANK_WITHOUT_GRADIENT else "meanfield"
+            self._attempt("vi", solve(VI(family=family)))
+        elif target.work >= _WORK_TO_TRY_LAPLACE and target.size <= _MOST_SIZE_TO_TRY_LAPLACE:
+            self._attempt("laplace", solve(Laplace()), patient=False)
+        self.repair()
+
+    def repair(self) -> None:
+        solver, best, start = self._solver, self._best, None
+        if best and best.result.is_approximation and (origin := best.result.origin):
+            record = best.result.record
+            if not (record.get("point") or record.get("failure")):
+                start = origin.positions[0], origin.proposal.metric
+                if best.verdict.level == "unchecked":
+                    self._best = solver.judged(best.result)
+                # Resampling has no draws in a mode that was missed.
+                if not (self._is_done or record.get("resampled") or best.result.missed_modes):
+                    solver.run.progress("Resampling")
+                    if result := importance_resampled(best.result, solver.target, solver.run.seed):
+                        self._attempt(_RESAMPLING, result)
+        if self._is_done or not solver.target.has_gradient:
+            return
+        result = solver.solve(NUTS(), start=start)
+        self._attempt("nuts", result)
+        if not self._is_done and solver.examine(result).needs_shorter_steps:
+            self._attempt("nuts with shorter steps", solver.solve(_CAUTIOUS, start=start))
+
+    def climb(self, steps: Callable[[], None]) -> Outcome:
+        with suppress(_Overdue):
+            steps()
+        if self._best is None:  # something must be returned, whatever it takes
+            self._solver.run = self._patient_run
+            result = self._solver.solve(Laplace(), check=False)
+            self._best = Outcome(result, unchecked(result))
+        outcome = self._best
+        if len(self._tried) > 1 or (self._tried and self._route):
+            outcome = outcome.remarking(_account(self._route, self._tried, outcome.result))
+        if self._is_overdue:
+            verdict = outcome.verdict
+            if verdict.level == "unchecked":
+                verdict = Verdict("doubtful", ("No time was left to check this approximation.",))
+            outcome = Outcome(outcome.result.noting(interrupted=False), verdict).remarking(
+                f"The budget of {self._budget:g} s ran out, so this result depends on the "
+                "machine's speed. Raise it, or call refine()."
+            )
+        return outcome
+
+
+def _account(before: tuple[str, ...], tried: list[str], result: Result) -> str:
+    *earlier, last = result.route
+    later = [*before, *tried][len(result.route) :]
+    sentence = f"This result is by {last}"
+    sentence += f", as {listed(earlier)} did not pass" if earlier else ""
+    return sentence + (f"; {listed(later)} did no better." if later else ".")
+
+
+def automatic(solver: Solver, budget: float | None) -> Outcome:
+    ladder = _Ladder(solver, budget, None)
+    result, verdict = ladder.climb(ladder.choose)
+    if budget is not None or len(result.route) > 1:
+        call = {**result.call, "method": "auto", "options": _given(budget)}
+        result = result.noting(call=call)
+    return Outcome(result, verdict)
+
+
+def refine(solver: Solver, first: Outcome, budget: float | None) -> Outcome:
+    ladder = _Ladder(solver, budget, Outcome(first.result.noting(interrupted=False), first.verdict))
+    result, verdict = ladder.climb(ladder.repair)
+    call = first.result.call
+    call["refinements"] = [*call["refinements"], _given(budget)]
+    return Outcome(result.noting(call=call), verdict)
+
+
+def _given(budget: float | None) -> dict[str, Any]:
+    return {} if budget is None else {"budget": float(budget)}

@@ -1,0 +1,55 @@
+"""The conditions under which every method runs: float64, threads and random streams."""
+
+import gc
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
+
+Floats = NDArray[np.float64]
+
+_blas = ThreadpoolController()
+
+
+class Stage(IntEnum):
+    """The first part of the name of a random stream."""
+
+    START = 0
+    WARM_UP = 1
+    SAMPLING = 2
+    SEARCH = 3
+    FITTING = 4
+    CHECK = 5
+    RESAMPLING = 6
+
+
+def stream(seed: int, *name: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=name))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def numerics() -> Iterator[None]:
+    """BLAS's own threads would compete with the chains, and their number would affect rounding."""
+    with jax.enable_x64(), _blas.limit(limits=1), np.errstate(all="ignore"):
+        yield
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Tracing sets off a full garbage collection, a tenth of a second that compiling can hide."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

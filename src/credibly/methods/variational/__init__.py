@@ -1,0 +1,1 @@
+"""Approximations: distributions that an optimiser fits to the posterior."""

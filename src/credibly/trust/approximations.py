@@ -1,0 +1,150 @@
+"""The verdict on an approximation: its draws against a reference, until the answer is clear."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from credibly.errors import listed
+from credibly.methods.method import Run
+from credibly.methods.target import Target
+from credibly.results.result import Result
+from credibly.results.scalars import Scalars
+from credibly.trust.diagnostics import FEWEST_DRAWS
+from credibly.trust.discrepancy import Discrepancy, compare
+from credibly.trust.findings import NAMED, Finding, verdict_of
+from credibly.trust.modes import missed_mode, unbounded
+from credibly.trust.reference import Reference, references, search
+from credibly.trust.unchecked import non_finite, unchecked
+from credibly.verdict import TOLERANCE, Level, Verdict
+
+_SHARP = 0.02  # with a standard error this small, more evidence would not settle a close call
+_LONG = 32  # draws
+_NEXT_STEP = "Call refine() for a posterior that passes."
+
+
+def judge(
+    result: Result, target: Target, run: Run, *, patient: bool = True
+) -> tuple[Result, Verdict]:
+    """The result comes back with the check's counts in its record."""
+    if result.record.get("point") or result.record.get("failure"):
+        return result, unchecked(result)
+    before, check = target.evaluations, _Check(result, target, run)
+    findings = check.examine(patient)
+    findings += [Finding("good", remark) for remark in result.record["remarks"]]
+    notes = {name: x if np.isfinite(x) else None for name, x in check.notes.items()}
+    result = check.result.noting(check_evaluations=target.evaluations - before, **notes)
+    return result, verdict_of(findings, check.error)
+
+
+class _Check:
+    def __init__(self, result: Result, target: Target, run: Run) -> None:
+        self.result, self._target, self._run, self._scalars = result, target, run, Scalars(result)
+        self.error: float | None = None
+        self.notes: dict[str, float] = {}
+
+    def examine(self, patient: bool) -> list[Finding]:
+        finite = np.concatenate([np.isfinite(v).mean(axis=(1, 2)) for v in self._scalars.blocks()])
+        if len(broken := np.flatnonzero((finite < 1) & ((finite > 0) | ~finite.any()))):
+            return [Finding("bad", non_finite(list(map(self._scalars.name, broken.tolist()))))]
+        if self._scalars.draws < FEWEST_DRAWS:
+            return [Finding("doubtful", f"{self._scalars.draws} draws are too few to check.")]
+        if not (measured := self._measure(patient)):
+            reason = (
+                f"The importance weights are too uneven to check it (k-hat "
+                f"{self.notes['k_hat']:.2g}), which is a sign of a poor fit. Try vi with "
+                "family='mixture' or 'flow', or write the density in jax.numpy."
+            )
+            return [Finding("doubtful", reason)]
+        level, reference, found = measured
+        if not len(found.entries):
+            return [Finding("bad", "No draw differs from another. Check that priors are proper.")]
+        self.error = float(np.abs(found.errors).max())
+        if level == "good":
+            findings = self._beyond(reference, found) or [self._assurance(reference)]
+        else:
+            findings = [Finding(level, reason) for reason in self._faults(level, reference, found)]
+        if found.heavy.any():
+            names = listed(map(self._scalars.name, found.entries[found.heavy]), NAMED)
+            reason = (
+                f"The tails of {names} are heavy, so the median and the central 68% interval are "
+                "judged, not the mean and the sd."
+            )
+            findings.append(Finding("good", reason))
+        return findings
+
+    def _measure(self, patient: bool) -> tuple[Level, Reference, Discrepancy] | None:
+        assert self.result.origin
+        self._run.progress("Checking")
+        given = self._target, self.result.origin, self._run.seed
+        latest: tuple[Level, Reference, Discrepancy] | None = None
+        was_off = False
+        with closing(references(*given, patient=patient, notes=self.notes)) as stages:
+            for reference in stages:
+                values = Scalars(Result("", self._target.constrain(reference.positions)))
+                found = compare(self._scalars, values, reference.weights)
+                if not len(found.entries):
+                    return "bad", reference, found
+                is_off, is_sound = found.lower.max() > TOLERANCE, reference.flaw is None
+                # Chains that are still on their way may overshoot, but not for long.
+                is_narrow = np.any((found.lower[1] > TOLERANCE) & (found.errors[1] < 0))
+                is_lasting = is_off and was_off and reference.weights.shape[1] >= _LONG
+                if (is_off and is_sound) or (is_narrow and reference.has_arrived) or is_lasting:
+                    return "bad", reference, found
+                if is_sound and found.upper.max() < TOLERANCE:
+                    return "good", reference, found
+                latest, was_off = ("doubtful", reference, found), is_off
+                if is_sound and found.doubts[found.upper >= TOLERANCE].max() < _SHARP:
+                    break
+                self._run.progress("Checking")
+        return latest
+
+    def _assurance(self, reference: Reference) -> Finding:
+        return Finding(
+            "good",
+            f"Every mean and spread agrees with {reference.source}, and a short search found no "
+            "other mode. This judges the computation, not the model.",
+        )
+
+    def _beyond(self, reference: Reference, found: Discrepancy) -> list[Finding]:
+        self._run.progress("Looking for other modes")
+        modes, names = search(self._target, reference, self._run.seed)
+        self.result = replace(self.result.noting(unbounded=names), missed_modes=modes)
+        if not (missed := missed_mode(self.result, found.entries, found.heavy)):
+            return unbounded(self.result)
+        self.error = max(self.error or 0.0, missed[1])
+        return [missed[0], *unbounded(self.result)]
+
+    def _faults(self, level: Level, reference: Reference, found: Discrepancy) -> Iterator[str]:
+        is_sure = level == "bad"
+        scores = found.lower if is_sure else found.upper
+        verb = "is" if is_sure else "may be"
+        for kind in np.argsort(-scores.max(axis=1)):
+            failing = np.flatnonzero(scores[kind] > TOLERANCE)
+            if not len(failing):
+                continue
+            worst, *others = failing[np.argsort(-scores[kind, failing], kind="stable")]
+            error, name = found.errors[kind, worst], self._scalars.name(found.entries[worst])
+            what = "spread" if kind else "median" if found.heavy[worst] else "mean"
+            way = (("low", "high"), ("small", "large"))[kind][int(error > 0)]
+            drawn, true = _apart(found.drawn[kind, worst], found.reference[kind, worst])
+            sentence = f"The {what} of {name} {verb} too {way}: {drawn} against {true}"
+            sentence += "." if kind else f", which is {abs(error):.2g} sd."
+            if others:
+                names = listed(map(self._scalars.name, found.entries[others]), NAMED)
+                sentence += f" The {'spread' if kind else 'mean'} {verb} off for {names} too."
+            yield sentence
+        basis = f"The comparison is with {reference.source}"
+        if reference.flaw:
+            basis += f"; {reference.flaw}, so the error may be larger"
+        elif not is_sure:
+            basis += f", and leaves an error of up to {found.upper.max():.2f} open"
+        yield f"{basis}. {_NEXT_STEP}"
+
+
+def _apart(first: float, second: float) -> tuple[str, str]:
+    """With enough digits to show their difference."""
+    digits = 2 + np.log10(max(abs(first), abs(second)) / np.abs(np.float64(first - second)))
+    digits = int(np.clip(np.nan_to_num(digits), 3, 15))
+    return f"{first:.{digits}g}", f"{second:.{digits}g}"

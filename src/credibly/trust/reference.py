@@ -1,0 +1,130 @@
+"""Better knowledge of the posterior than an approximation has, in stages of growing cost."""
+
+from collections.abc import Generator, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from credibly.methods.mcmc import scouts, short
+from credibly.methods.mcmc.metric import MAX_RANK, Metric
+from credibly.methods.mcmc.warmup import Chains
+from credibly.methods.numerics import Floats, Stage, stream
+from credibly.methods.target import Target
+from credibly.methods.variational.beginning import other_modes
+from credibly.methods.variational.climb import climb
+from credibly.methods.variational.importance import Importance
+from credibly.methods.variational.normal import Normal
+from credibly.methods.weights import resampled
+from credibly.results.result import Mode, Origin
+
+# `docs/verdict.md` gives the reason for each.
+_POOLS = (1000, 4000)
+_POOLS_WITHOUT_CHAINS = (1000, 4000, 16000)
+_MOST_K_HAT_TO_PASS = 0.3
+_MOST_RISE = 0.3  # of the log density within a window, in its standard deviations
+_PROMISING = 0.3  # the share of effective draws
+_LONGEST, _MOST_EVALUATIONS = 256, 200_000
+_MOST_MEMORY, _MOST_DIVERGENT = 0.25, 0.01
+_VISITED = 400
+_WORK_TO_SIFT = 200_000
+
+
+class Reference(NamedTuple):
+    """Weighted draws, in groups that are independent.
+
+    Attributes:
+        positions: `(group, draw, size)`.
+        source: Words for it.
+        flaw: Why it may not be the posterior yet, if it may not.
+        has_arrived: Whether its density has stopped rising. It can then be too narrow, and hardly
+            too wide.
+    """
+
+    positions: Floats
+    weights: Floats
+    log_densities: Floats
+    metric: Metric
+    step_size: float
+    source: str
+    flaw: str | None = None
+    has_arrived: bool = True
+
+
+def _memory(values: Floats) -> float:
+    """The largest share of a coordinate's variance that lies between chains."""
+    return float(np.nanmax(values.mean(axis=1).var(axis=0, ddof=1) / values.var(axis=(0, 1))))
+
+
+def references(
+    target: Target, origin: Origin, seed: int, *, patient: bool, notes: dict[str, float]
+) -> Generator[Reference, None, None]:
+    """Without patience, chains run only if the weights are nearly even. `notes` gets k-hat."""
+    draws, proposal = origin.positions[0], origin.proposal
+    importance = Importance(target, proposal, draws.mean(axis=0), stream(seed, Stage.CHECK))
+    for count in _POOLS if target.has_gradient else _POOLS_WITHOUT_CHAINS:
+        weights = importance.grow(count)
+        notes["k_hat"] = weights.k_hat
+        if weights.are_reliable:
+            kept = weights.values > 0
+            arrays = importance.positions, weights.values, importance.log_densities
+            positions, shares, log_densities = (array[kept, None] for array in arrays)
+            source = f"importance sampling ({weights.effective:,.0f} effective draws)"
+            step_size = target.size**-0.25
+            flaw = None
+            if not weights.have_light_tail(_MOST_K_HAT_TO_PASS):
+                flaw = f"its weights are uneven (k-hat {weights.k_hat:.2g})"
+            metric = proposal.metric
+            yield Reference(positions, shares, log_densities, metric, step_size, source, flaw)
+        elif weights.effective < _PROMISING * count:
+            if not patient:
+                return
+            if target.has_gradient:
+                break
+    if target.has_gradient:
+        yield from _by_chains(target, importance.likeliest(short.CHAINS), proposal.metric, seed)
+
+
+def _by_chains(target: Target, draws: Floats, metric: Metric, seed: int) -> Iterator[Reference]:
+    with short.crew_for(target, seed) as crew:
+        for chains, segment in short.windows(crew, (Stage.CHECK,), draws, metric):
+            positions, levels, flaw = segment.positions, segment.statistic("lp"), None
+            if (share := segment.statistic("diverging").mean()) > _MOST_DIVERGENT:
+                flaw = f"{share:.1%} of their steps diverged"
+            if not _memory(np.concatenate([positions, levels[..., None]], 2)) < _MOST_MEMORY:
+                flaw = "they had not forgotten their starts"
+            source = f"{short.CHAINS} exact chains that started from it"
+            weights = np.full(levels.shape, 1 / levels.size)
+            early, late = np.array_split(levels, 2, axis=1)
+            has_arrived = bool(late.mean() - early.mean() < _MOST_RISE * late.std())
+            moving = chains.metric, chains.step_sizes[0]
+            yield Reference(positions, weights, levels, *moving, source, flaw, has_arrived)
+            if levels.shape[1] >= _LONGEST or chains.evaluations > _MOST_EVALUATIONS:
+                return
+
+
+def search(target: Target, reference: Reference, seed: int) -> scouts.Findings:
+    """The samplers' search for other modes, around a reference."""
+    rng, metric = stream(seed, Stage.SEARCH, 2), reference.metric
+    chosen = resampled(reference.weights.ravel(), _VISITED, rng)
+    visited = reference.positions.reshape(-1, target.size)[chosen]
+    home = Normal(visited.mean(axis=0), metric)
+    if not target.has_gradient:
+        found = other_modes(target, home, rng, visited)
+        draws = [target.constrain(q.draw(rng, _VISITED)[None]) for q, _ in found]
+        return scouts.Findings(tuple(map(Mode, [odds for _, odds in found], draws)), [])
+
+    def is_home(position: Floats) -> bool:
+        return bool(home.log_density(position[None])[0] > typical)
+
+    def sift(starts: Floats) -> Floats:
+        """A climb takes a tenth of a scout's gradients, which counts where those are costly."""
+        if target.work < _WORK_TO_SIFT or target.may_stall:
+            return starts
+        paths = [climb(target, x, metric, steps=60, arrived=is_home) for x in starts[1:]]
+        return starts[[True, *(not is_home(path.positions[-1]) for path in paths)]]
+
+    typical = np.median(home.log_density(visited))
+    step_sizes = np.array([reference.step_size])
+    chains = Chains(visited[:1], metric.truncated(MAX_RANK), step_sizes, visited[:0])
+    with short.crew_for(target, seed) as crew:
+        return scouts.search(crew, chains, visited, reference.log_densities.ravel()[chosen], sift)
