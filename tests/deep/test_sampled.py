@@ -228,3 +228,9 @@ def test_a_list_of_batches_is_cut_to_the_batch_size():
     assert post.predict(torch.zeros(1, 1)).epistemic.item() == pytest.approx(1 / 47, rel=0.3)
     with pytest.raises(InputError, match="cannot be joined"):
         deep.fit(net, [(x[:9], x[:9])] * 9, "gaussian", "batchnorm", batch_size=50)
+
+
+def test_swag_gives_a_variance_to_weights_that_decay_to_nothing():
+    net, x = nn.Linear(200, 1), functional.pad(torch.randn(64, 1), (0, 199))
+    post = deep.fit(net, (x, x[:, 0]), "gaussian", "swag", trained=False, epochs=300, samples=4)
+    assert post.predict(x[:2]).epistemic.isfinite().all()

@@ -48,9 +48,10 @@ class _Wanderer(Learner):
         weights, kept = self.weights.detach(), self.kept
         if step in self._collected:
             kept["count"] += 1
-            gap = weights - kept["mean"]  # Welford's update
-            kept["mean"] += gap / kept["count"]
-            kept["squares"] += gap * (weights - kept["mean"])
+            # Welford's update, in a form that rounding cannot make negative.
+            share = 1 / int(kept["count"])
+            kept["squares"] += (1 - share) * (weights - kept["mean"]) ** 2
+            kept["mean"].lerp_(weights, share)
         if step in self._slots:
             kept["iterates"][self._slots[step]] = weights
 
