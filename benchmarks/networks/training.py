@@ -24,6 +24,7 @@ METHODS = {
     **{name: (name, {}) for name in ("sgld", "sghmc", "dropout", "map")},
     "swag": ("swag", {"trained": False}),
     "laplace": ("laplace", {}),
+    "vi, temperature 0.1": ("vi", {"temperature": 0.1}),
 }
 
 

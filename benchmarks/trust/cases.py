@@ -1,4 +1,4 @@
-"""Posteriors with a known truth: the suite, and twelve that can be drawn from exactly.
+"""Posteriors with a known truth: the suite, and fourteen that can be drawn from exactly.
 
 A case of our own returns its model, and many exact draws of each variable.
 """
@@ -60,6 +60,19 @@ def distant_modes(rng):
 
 def minor_mode(rng):
     return _two_modes(rng, 0.1, 6.0, 4)
+
+
+def near_modes(rng):
+    """So near that a weighted draw strays into the other."""
+    return _two_modes(rng, 0.2, 8.0, 1)
+
+
+def outliers(rng):
+    def log_density(x):
+        return jnp.logaddexp(np.log(0.9) - x @ x / 2, np.log(0.1 / 4) - x @ x / 32)
+
+    scales = np.where(rng.uniform(size=(MANY, 1)) < 0.1, 4, 1)
+    return of_vector(log_density, 1), {"x": scales * rng.normal(size=(MANY, 1))}
 
 
 def correlated(rng):
@@ -126,7 +139,9 @@ OWN = {
     )
 }
 CASES = [*OWN, *suite.SUITE]
-HALVES = {"chosen on": CASES[::2], "held out": CASES[1::2]}
+HALVES = {"chosen on": [*CASES[::2], "near_modes", "outliers"], "held out": CASES[1::2]}
+OWN |= {"near_modes": near_modes, "outliers": outliers}
+CASES += ["near_modes", "outliers"]
 
 
 def _centre_and_width(values, heavy):

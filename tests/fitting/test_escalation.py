@@ -123,3 +123,20 @@ def test_the_seed_alone_decides(method, skewed):
     np.testing.assert_array_equal(first.draws["x"], again.draws["x"])
     assert first.verdict == again.verdict
     assert not np.array_equal(first.draws["x"], other.draws["x"])
+
+
+def test_repair_remembers_a_mode_that_was_hard_to_find():
+    def log_density(p):
+        narrow = -jnp.sum((p["x"] - 7) ** 2) / 0.08 - 2 * np.log(0.2)
+        return jnp.logaddexp(-jnp.sum(p["x"] ** 2) / 2, narrow)
+
+    rough = quietly(cb.from_density(log_density, {"x": np.zeros(2)}), "laplace", seed=29)
+    assert "never visit" in str(rough.verdict)
+    with pytest.warns(cb.CrediblyWarning, match="never visit"):
+        rough.refine()
+
+
+def test_code_with_no_gradient_is_repaired_by_vi():
+    model = cb.from_density(lambda p: -abs(p["x"]), {"x": 0.3}, jittable=False)
+    better = quietly(model, "laplace").refine()
+    assert (better.route[:2], better.verdict.level) == (("laplace", "vi"), "good")

@@ -115,3 +115,35 @@ def test_the_standard_errors_are_those_of_repeated_references(is_heavy, rng):
     scores = np.array([f.errors[:, 0] / f.doubts[:, 0] for f in found])
     np.testing.assert_allclose(scores.mean(axis=0), 0, atol=4.5 / np.sqrt(200))
     np.testing.assert_allclose(scores.std(axis=0), 1, atol=4.5 / np.sqrt(400))
+
+
+@pytest.mark.parametrize(("share", "place", "width"), [(0.5, 9, 1), (0.1, 9, 1), (0.1, 0, 4)])
+def test_a_stray_weighted_draw_is_evidence_and_not_noise(share, place, width):
+    def log_density(p):
+        other = np.log(share / width) - ((p["x"] - place) / width) ** 2 / 2
+        return jnp.logaddexp(np.log(1 - share) - p["x"] ** 2 / 2, other)
+
+    model = cb.from_density(log_density, {"x": 0.0})
+    assert "good" not in {quietly(model, "laplace", seed=n).verdict.level for n in range(8)}
+
+
+@pytest.mark.parametrize(
+    "other", [lambda x: -12.0, lambda x: -abs(x - 25)], ids=["improper", "kinked mode"]
+)
+def test_the_search_needs_no_gradient(other):
+    def log_density(p):
+        return np.logaddexp(-(p["x"] ** 2) / 2, other(p["x"]))
+
+    model = cb.from_density(log_density, {"x": 0.0}, jittable=False)
+    assert quietly(model, "laplace").verdict.level in ("bad", "doubtful")
+
+
+def test_ties_in_a_deterministic_site_raise_no_alarm():
+    def program():
+        a = numpyro.sample("a", dist.Normal(0, 1))
+        numpyro.deterministic("excess", jnp.maximum(a - 1, 0))
+        numpyro.deterministic("count", jnp.floor(jnp.exp(0.7 * a)).astype(int))
+        numpyro.deterministic("rare", a > 3.3)
+
+    model = cb.from_numpyro(program)
+    assert {cb.fit(model, "laplace", seed=n).verdict.level for n in range(3)} == {"good"}

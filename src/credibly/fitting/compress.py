@@ -28,6 +28,8 @@ def compress(
     with numerics():
         if method in _FROM_DRAWS:
             return _FROM_DRAWS[method](result, int(n), rng)
+        if result.count < 2:
+            raise InputError(f"{method!r} needs many draws, and this posterior has one.")
         if result.origin is None or result.origin.positions[..., 0].size < 2:
             raise InputError(
                 f"{method!r} needs many draws in the sampler's own coordinates, which a file does "

@@ -13,7 +13,7 @@ from credibly.methods.mcmc.nuts import NUTS
 from credibly.methods.variational.laplace import Laplace
 from credibly.methods.variational.resampling import importance_resampled
 from credibly.methods.variational.vi import VI
-from credibly.results.result import Result
+from credibly.results.result import Origin, Result
 from credibly.trust.findings import SEVERITY
 from credibly.trust.unchecked import unchecked
 from credibly.verdict import Verdict
@@ -65,33 +65,49 @@ class _Ladder:
             self._best = outcome
 
     def choose(self) -> None:
-        target, solve = self._solver.target, self._solver.solve
-        if not target.has_gradient:
-            family = "fullrank" if target.size <= _FULL_RANK_WITHOUT_GRADIENT else "meanfield"
-            self._attempt("vi", solve(VI(family=family)))
-        elif target.work >= _WORK_TO_TRY_LAPLACE and target.size <= _MOST_SIZE_TO_TRY_LAPLACE:
-            self._attempt("laplace", solve(Laplace()), patient=False)
+        target = self._solver.target
+        is_costly = target.has_gradient and target.work >= _WORK_TO_TRY_LAPLACE
+        if is_costly and target.size <= _MOST_SIZE_TO_TRY_LAPLACE:
+            self._attempt("laplace", self._solver.solve(Laplace()), patient=False)
         self.repair()
 
-    def repair(self) -> None:
-        solver, best, start = self._solver, self._best, None
-        if best and best.result.is_approximation and (origin := best.result.origin):
-            record = best.result.record
-            if not (record.get("point") or record.get("failure")):
-                start = origin.positions[0], origin.proposal.metric
-                if best.verdict.level == "unchecked":
-                    self._best = solver.judged(best.result)
-                # Resampling has no draws in a mode that was missed.
-                if not (self._is_done or record.get("resampled") or best.result.missed_modes):
-                    solver.run.progress("Resampling")
-                    if result := importance_resampled(best.result, solver.target, solver.run.seed):
-                        self._attempt(_RESAMPLING, result)
-        if self._is_done or not solver.target.has_gradient:
+    @property
+    def _origin(self) -> Origin | None:
+        """That of the best result, if it is an approximation to build on."""
+        if not (self._best and (result := self._best.result).is_approximation):
+            return None
+        return None if result.record.get("point") or result.record.get("failure") else result.origin
+
+    def _resample(self) -> None:
+        solver = self._solver
+        if not (self._best and self._origin):
             return
-        result = solver.solve(NUTS(), start=start)
-        self._attempt("nuts", result)
-        if not self._is_done and solver.examine(result).needs_shorter_steps:
-            self._attempt("nuts with shorter steps", solver.solve(_CAUTIOUS, start=start))
+        if self._best.verdict.level == "unchecked":
+            self._best = solver.judged(self._best.result)
+        rough = self._best.result
+        # Resampling has no draws in a mode that was missed.
+        if not (self._is_done or rough.record.get("resampled") or rough.missed_modes):
+            solver.run.progress("Resampling")
+            if result := importance_resampled(rough, solver.target, solver.run.seed):
+                self._attempt(_RESAMPLING, result)
+
+    def repair(self) -> None:
+        solver, origin = self._solver, self._origin
+        self._resample()
+        if self._is_done:
+            return
+        if not solver.target.has_gradient:
+            is_small = solver.target.size <= _FULL_RANK_WITHOUT_GRADIENT
+            self._attempt("vi", solver.solve(VI(family="fullrank" if is_small else "meanfield")))
+            self._resample()
+            return
+        start = origin and (origin.positions[0], origin.proposal.metric)
+        for name, sampler in (("nuts", NUTS()), ("nuts with shorter steps", _CAUTIOUS)):
+            modes = (self._best and self._best.result.missed_modes) or ()
+            elsewhere = tuple(mode.position for mode in modes)
+            self._attempt(name, result := solver.solve(sampler, start=start, elsewhere=elsewhere))
+            if self._is_done or not solver.examine(result).needs_shorter_steps:
+                return
 
     def climb(self, steps: Callable[[], None]) -> Outcome:
         with suppress(_Overdue):

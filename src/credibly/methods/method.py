@@ -22,6 +22,7 @@ class Run:
         shortfall: How many times the draws of a result it would take to stop; 1 or less if more
             would not help.
         start: Draws of an approximation and its shape, for chains to start from.
+        elsewhere: Positions in modes that an earlier search found, for this one to visit.
     """
 
     seed: int
@@ -30,6 +31,7 @@ class Run:
     progress: Progress
     checkpoint: Path | None
     start: tuple[Floats, Metric] | None = None
+    elsewhere: tuple[Floats, ...] = ()
 
 
 @runtime_checkable

@@ -5,6 +5,7 @@ from typing import Any
 from credibly.common.options import with_options
 from credibly.errors import InputError, listed, unknown
 from credibly.methods.mcmc.nuts import NUTS
+from credibly.methods.mcmc.options import Sampler
 from credibly.methods.method import Method
 from credibly.methods.variational.laplace import MAP, Laplace
 from credibly.methods.variational.pathfinder import Pathfinder
@@ -26,7 +27,8 @@ def configured(method: Any, options: dict[str, Any]) -> Method:
         raise InputError(
             f'method must be a name such as "nuts" or an object such as NUTS(), not {method!r}.'
         )
-    return with_options(method, options, ["seed", "check", "progress", "checkpoint"])
+    general = ["seed", "check", "progress", *["checkpoint"] * isinstance(method, Sampler)]
+    return with_options(method, options, general)
 
 
 def check_suits(method: Method, model: Any) -> None:

@@ -12,7 +12,7 @@ from credibly.methods.numerics import Floats
 
 _MOST_K_HAT, _LEAST_EFFICIENCY = 0.5, 0.1
 _NEARLY_EQUAL = 1.5  # k-hat has no scale, so it can be high for weights that hardly differ
-_FEWEST_IN_TAIL = 5
+_MOST_CUT, _FEWEST_IN_TAIL = 2.0, 5
 
 
 class Weights(NamedTuple):
@@ -21,18 +21,23 @@ class Weights(NamedTuple):
     Attributes:
         k_hat: The shape of their tail. They have a variance if it is under 0.5.
         log_mean: The log of the mean of the raw weights, which estimates the evidence.
+        peak: The largest raw weight over their mean.
+        cut: The most that smoothing divided a weight by. A large one is no part of the tail: a
+            draw has met mass that the others miss.
     """
 
     values: Floats
     k_hat: float
     log_mean: float
+    peak: float = np.inf
+    cut: float = 1.0
 
     @property
     def effective(self) -> float:
         return effective_size(self.values)
 
     def have_light_tail(self, most: float) -> bool:
-        return bool(self.k_hat < most or self.values.max() * len(self.values) < _NEARLY_EQUAL)
+        return bool((self.k_hat < most and self.cut < _MOST_CUT) or self.peak < _NEARLY_EQUAL)
 
     @property
     def are_reliable(self) -> bool:
@@ -62,16 +67,17 @@ def smoothed(log_weights: Floats) -> Weights:
     if (top := log_weights.max()) == -np.inf:
         return Weights(np.full(count, 1 / count), np.inf, -np.inf)
     weights, length = np.exp(log_weights - top), int(np.ceil(min(count / 5, 3 * np.sqrt(count))))
-    order, shape = np.argsort(weights), np.inf
+    order, shape, peak = np.argsort(weights), np.inf, 1 / weights.mean()
     if length >= _FEWEST_IN_TAIL:
-        tail, cut = order[-length:], weights[order[-length - 1]]
+        tail, floor = order[-length:], weights[order[-length - 1]]
         with np.errstate(all="ignore"):
-            shape, scale = _fit_pareto(weights[tail] - cut)
+            shape, scale = _fit_pareto(weights[tail] - floor)
             depths = -np.log1p(-(np.arange(length) + 0.5) / length)
             if np.isfinite(shape):
-                weights[tail] = np.minimum(cut + scale * depths * exprel(shape * depths), 1)
+                weights[tail] = np.minimum(floor + scale * depths * exprel(shape * depths), 1)
     log_mean = float(logsumexp(log_weights) - np.log(count))
-    return Weights(weights / weights.sum(), shape if np.isfinite(shape) else np.inf, log_mean)
+    k_hat = shape if np.isfinite(shape) else np.inf
+    return Weights(weights / weights.sum(), k_hat, log_mean, peak, 1 / weights.max())
 
 
 def resampled(weights: Floats, count: int, rng: np.random.Generator) -> np.ndarray:

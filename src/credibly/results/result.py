@@ -16,6 +16,8 @@ class Mode(NamedTuple):
     log_odds: float
     """The log of its mass over that of the draws' region, roughly."""
     draws: Mapping[str, NDArray[Any]]
+    position: NDArray[np.float64] | None = None
+    """One in it, from which a later search can start."""
 
 
 class Origin(NamedTuple):

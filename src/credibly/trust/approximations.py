@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,6 +39,38 @@ def judge(
     return result, verdict_of(findings, check.error)
 
 
+class _Evidence(NamedTuple):
+    reference: Reference
+    found: Discrepancy
+
+    @property
+    def is_off(self) -> bool:
+        return bool(self.found.lower.max() > TOLERANCE)
+
+    def condemns(self, before: "_Evidence | None") -> bool:
+        reference, found = self
+        if reference.flaw is None:
+            return self.is_off
+        if reference.has_arrived and (found.lower[1, found.errors[1] < 0] > TOLERANCE).any():
+            return True
+        # Chains that are still on their way may overshoot, but not for long.
+        return (
+            bool(self.is_off and before and before.is_off) and reference.weights.shape[1] >= _LONG
+        )
+
+    @property
+    def is_ample(self) -> bool:
+        """Whether it is enough for a good verdict."""
+        is_flawless = self.reference.is_weighted and self.found.lower.max() < _SHARP
+        return self.reference.flaw is None and bool(is_flawless or not self.reference.is_thin)
+
+    @property
+    def has_seen_a_tail(self) -> bool:
+        """Wide draws go there at once. Chains go rarely, so they cannot overrule this."""
+        is_narrow = bool(self.found.errors[1].min() < -TOLERANCE)
+        return is_narrow and self.reference.is_weighted and not self.reference.is_thin
+
+
 class _Check:
     def __init__(self, result: Result, target: Target, run: Run) -> None:
         self.result, self._target, self._run, self._scalars = result, target, run, Scalars(result)
@@ -49,7 +82,7 @@ class _Check:
         if len(broken := np.flatnonzero((finite < 1) & ((finite > 0) | ~finite.any()))):
             return [Finding("bad", non_finite(list(map(self._scalars.name, broken.tolist()))))]
         if self._scalars.draws < FEWEST_DRAWS:
-            return [Finding("doubtful", f"{self._scalars.draws} draws are too few to check.")]
+            return [Finding("doubtful", f"A check needs at least {FEWEST_DRAWS} draws. Draw more.")]
         if not (measured := self._measure(patient)):
             reason = (
                 f"The importance weights are too uneven to check it (k-hat "
@@ -57,7 +90,7 @@ class _Check:
                 "family='mixture' or 'flow', or write the density in jax.numpy."
             )
             return [Finding("doubtful", reason)]
-        level, reference, found = measured
+        level, (reference, found) = measured
         if not len(found.entries):
             return [Finding("bad", "No draw differs from another. Check that priors are proper.")]
         self.error = float(np.abs(found.errors).max())
@@ -74,31 +107,25 @@ class _Check:
             findings.append(Finding("good", reason))
         return findings
 
-    def _measure(self, patient: bool) -> tuple[Level, Reference, Discrepancy] | None:
+    def _measure(self, patient: bool) -> tuple[Level, _Evidence] | None:
         assert self.result.origin
         self._run.progress("Checking")
         given = self._target, self.result.origin, self._run.seed
-        latest: tuple[Level, Reference, Discrepancy] | None = None
-        was_off = False
+        latest: _Evidence | None = None
+        witness = None
         with closing(references(*given, patient=patient, notes=self.notes)) as stages:
             for reference in stages:
                 values = Scalars(Result("", self._target.constrain(reference.positions)))
-                found = compare(self._scalars, values, reference.weights)
-                if not len(found.entries):
-                    return "bad", reference, found
-                is_off, is_sound = found.lower.max() > TOLERANCE, reference.flaw is None
-                # Chains that are still on their way may overshoot, but not for long.
-                is_narrow = np.any((found.lower[1] > TOLERANCE) & (found.errors[1] < 0))
-                is_lasting = is_off and was_off and reference.weights.shape[1] >= _LONG
-                if (is_off and is_sound) or (is_narrow and reference.has_arrived) or is_lasting:
-                    return "bad", reference, found
-                if is_sound and found.upper.max() < TOLERANCE:
-                    return "good", reference, found
-                latest, was_off = ("doubtful", reference, found), is_off
-                if is_sound and found.doubts[found.upper >= TOLERANCE].max() < _SHARP:
+                now = _Evidence(reference, compare(self._scalars, values, reference.weights))
+                if not len(now.found.entries) or now.condemns(latest):
+                    return "bad", now
+                if now.is_ample and now.found.upper.max() < TOLERANCE:
+                    return ("doubtful", witness) if witness else ("good", now)
+                latest, witness = now, now if now.has_seen_a_tail else witness
+                if now.is_ample and now.found.doubts[now.found.upper >= TOLERANCE].max() < _SHARP:
                     break
                 self._run.progress("Checking")
-        return latest
+        return latest and ("doubtful", latest)
 
     def _assurance(self, reference: Reference) -> Finding:
         return Finding(
@@ -131,6 +158,12 @@ class _Check:
             drawn, true = _apart(found.drawn[kind, worst], found.reference[kind, worst])
             sentence = f"The {what} of {name} {verb} too {way}: {drawn} against {true}"
             sentence += "." if kind else f", which is {abs(error):.2g} sd."
+            if (otherwise := found.otherwise[kind, worst]) > TOLERANCE > abs(error):
+                sentence = (
+                    f"It is unclear whether the tails of {name} are heavy, and by its "
+                    f"{'moments' if found.heavy[worst] else 'quantiles'} its "
+                    f"{'spread' if kind else 'location'} is off by {otherwise:.2g}."
+                )
             if others:
                 names = listed(map(self._scalars.name, found.entries[others]), NAMED)
                 sentence += f" The {'spread' if kind else 'mean'} {verb} off for {names} too."
@@ -138,6 +171,8 @@ class _Check:
         basis = f"The comparison is with {reference.source}"
         if reference.flaw:
             basis += f"; {reference.flaw}, so the error may be larger"
+        elif not is_sure and scores.max() < TOLERANCE:
+            basis += ", which is too little to judge the tails by"
         elif not is_sure:
             basis += f", and leaves an error of up to {found.upper.max():.2f} open"
         yield f"{basis}. {_NEXT_STEP}"

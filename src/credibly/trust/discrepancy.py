@@ -14,7 +14,7 @@ _BLOCK_NUMBERS = 1_000_000
 _HALF_WINDOW = 0.05  # of probability, for the slope of a quantile function
 _MOST_ERROR = 1e6
 _SPARE_ERRORS = 2.0
-_SUSPECT_KURTOSIS = 5.0
+_SUSPECT_KURTOSIS, _MOST_KURTOSIS_WITH_TIES = 5.0, 100.0
 _FALSE_ALARMS = 0.05
 
 
@@ -40,9 +40,14 @@ class Discrepancy(NamedTuple):
     if_light: Floats
 
     @property
+    def otherwise(self) -> Floats:
+        return np.maximum(self.if_heavy, self.if_light)
+
+    @property
     def upper(self) -> Floats:
         """Every entry must pass, so this limit needs no allowance for their number."""
-        return np.maximum(np.abs(self.errors) + _SPARE_ERRORS * self.doubts, self.if_heavy)
+        limit = np.abs(self.errors) + _SPARE_ERRORS * self.doubts
+        return np.maximum(limit, self.otherwise)
 
     @property
     def lower(self) -> Floats:
@@ -58,6 +63,7 @@ def _summed_by_group(influences: Floats, weights: Floats) -> Floats:
 
 
 def _by_quantiles(values: Floats, weights: Floats) -> Floats:
+    """The median, the width, their errors, and whether a quantile lies on a tie."""
     levels = np.add.outer([0, -_HALF_WINDOW, _HALF_WINDOW], CENTRAL_68)
     flat = values.reshape(len(values), -1)
     at, below, above = np.quantile(
@@ -68,7 +74,7 @@ def _by_quantiles(values: Floats, weights: Floats) -> Floats:
     width = (at[2] - at[0]) / 2
     pulls = (beyond - shares) * np.nan_to_num((above - below) / (2 * _HALF_WINDOW * width))
     doubts = [_summed_by_group(pull, weights) for pull in (pulls[1], (pulls[2] - pulls[0]) / 2)]
-    return np.array([at[1].ravel(), width.ravel(), *doubts])
+    return np.array([at[1].ravel(), width.ravel(), *doubts, (above == below).any(axis=0).ravel()])
 
 
 def _of_block(drawn: Floats, values: Floats, weights: Floats) -> Floats:
@@ -88,13 +94,16 @@ def _of_block(drawn: Floats, values: Floats, weights: Floats) -> Floats:
     heavy = ~(kurtosis + np.minimum(_SPARE_ERRORS * doubt, kurtosis) <= HEAVY_KURTOSIS)
     robust, suspect = figures.copy(), ~(kurtosis <= _SUSPECT_KURTOSIS)
     if suspect.any():
-        robust[:, suspect] = _by_quantiles(values[suspect], weights)
+        *robust[:, suspect], is_tied = _by_quantiles(values[suspect], weights)
+        # A quantile jumps at a tie, so moments are the steadier measure for as long as they work.
+        suspect[suspect] = ~((is_tied > 0) & (kurtosis[suspect] <= _MOST_KURTOSIS_WITH_TIES))
+    heavy &= suspect
     rounding = ROUNDING * np.abs(drawn).max(axis=(1, 2))
     varies = ~(np.maximum(extent, np.ptp(drawn, axis=(1, 2))) <= rounding)
     varies &= np.isfinite(drawn).all(axis=(1, 2))
     readings = [
         (*centre_and_width(drawn, by_quantiles), *np.where(by_quantiles, robust, figures))
-        for by_quantiles in (heavy, suspect, ~(kurtosis <= HEAVY_KURTOSIS))
+        for by_quantiles in (heavy, suspect, heavy & ~(kurtosis <= HEAVY_KURTOSIS))
     ]
     return np.vstack([varies, heavy, *readings])
 

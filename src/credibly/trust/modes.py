@@ -62,7 +62,7 @@ def missed_mode(
     name = Scalars(result).name(missed.entry)
     reason = (
         f"The {'draws' if result.is_approximation else 'chains'} never visit a region that holds "
-        f"roughly {100 * missed.share:.2g}% of the mass, where {name} "
+        f"roughly {min(100 * missed.share, 99):.2g}% of the mass, where {name} "
         f"is near {missed.missed_at:.3g} and not {missed.drawn_at:.3g}. If labels or signs can "
         "swap, constrain them; otherwise fit each mode apart, with priors that separate them."
     )

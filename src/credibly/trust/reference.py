@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from credibly.methods.mcmc import scouts, short
 from credibly.methods.mcmc.metric import MAX_RANK, Metric
@@ -14,7 +15,7 @@ from credibly.methods.variational.beginning import other_modes
 from credibly.methods.variational.climb import climb
 from credibly.methods.variational.importance import Importance
 from credibly.methods.variational.normal import Normal
-from credibly.methods.weights import resampled
+from credibly.methods.weights import effective_size, resampled
 from credibly.results.result import Mode, Origin
 
 # `docs/verdict.md` gives the reason for each.
@@ -22,10 +23,11 @@ _POOLS = (1000, 4000)
 _POOLS_WITHOUT_CHAINS = (1000, 4000, 16000)
 _MOST_K_HAT_TO_PASS = 0.3
 _MOST_RISE = 0.3  # of the log density within a window, in its standard deviations
-_PROMISING = 0.3  # the share of effective draws
+_ENOUGH_DRAWS = 2000
+_LEAST_EFFECTIVE, _PROMISING = 0.1, 0.3  # shares of effective draws
 _LONGEST, _MOST_EVALUATIONS = 256, 200_000
 _MOST_MEMORY, _MOST_DIVERGENT = 0.25, 0.01
-_VISITED = 400
+_VISITED, _BULK = 400, 0.97
 _WORK_TO_SIFT = 200_000
 
 
@@ -49,10 +51,19 @@ class Reference(NamedTuple):
     flaw: str | None = None
     has_arrived: bool = True
 
+    @property
+    def is_thin(self) -> bool:
+        """Whether it may have met too little of a tail for its standard errors to hold."""
+        return self.weights.size < _ENOUGH_DRAWS
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.weights.shape[1] == 1
+
 
 def _memory(values: Floats) -> float:
     """The largest share of a coordinate's variance that lies between chains."""
-    return float(np.nanmax(values.mean(axis=1).var(axis=0, ddof=1) / values.var(axis=(0, 1))))
+    return float(np.fmax.reduce(values.mean(axis=1).var(axis=0, ddof=1) / values.var(axis=(0, 1))))
 
 
 def references(
@@ -64,18 +75,18 @@ def references(
     for count in _POOLS if target.has_gradient else _POOLS_WITHOUT_CHAINS:
         weights = importance.grow(count)
         notes["k_hat"] = weights.k_hat
-        if weights.are_reliable:
-            kept = weights.values > 0
-            arrays = importance.positions, weights.values, importance.log_densities
-            positions, shares, log_densities = (array[kept, None] for array in arrays)
-            source = f"importance sampling ({weights.effective:,.0f} effective draws)"
-            step_size = target.size**-0.25
-            flaw = None
-            if not weights.have_light_tail(_MOST_K_HAT_TO_PASS):
-                flaw = f"its weights are uneven (k-hat {weights.k_hat:.2g})"
-            metric = proposal.metric
-            yield Reference(positions, shares, log_densities, metric, step_size, source, flaw)
-        elif weights.effective < _PROMISING * count:
+        # Weights that are not reliable still prove a spread too small, if they stay as they are.
+        shares = weights.values if weights.are_reliable else softmax(importance.log_weights)
+        effective, flaw = effective_size(shares), None
+        if not (weights.are_reliable and weights.have_light_tail(_MOST_K_HAT_TO_PASS)):
+            flaw = f"its weights are uneven (k-hat {weights.k_hat:.2g})"
+        if effective > _LEAST_EFFECTIVE * count:
+            arrays = importance.positions, shares, importance.log_densities
+            positions, shares, levels = (array[shares > 0, None] for array in arrays)
+            source = f"importance sampling ({effective:,.0f} effective draws)"
+            moving = proposal.metric, target.size**-0.25
+            yield Reference(positions, shares, levels, *moving, source, flaw)
+        if not weights.are_reliable and weights.effective < _PROMISING * count:
             if not patient:
                 return
             if target.has_gradient:
@@ -107,11 +118,17 @@ def search(target: Target, reference: Reference, seed: int) -> scouts.Findings:
     rng, metric = stream(seed, Stage.SEARCH, 2), reference.metric
     chosen = resampled(reference.weights.ravel(), _VISITED, rng)
     visited = reference.positions.reshape(-1, target.size)[chosen]
+    # One stray draw would make all on the way to it pass for known ground.
+    distances = np.linalg.norm(metric.whiten(visited - np.median(visited, axis=0)), axis=1)
+    bulk = distances <= np.quantile(distances, _BULK)
+    chosen, visited = chosen[bulk], visited[bulk]
     home = Normal(visited.mean(axis=0), metric)
     if not target.has_gradient:
         found = other_modes(target, home, rng, visited)
         draws = [target.constrain(q.draw(rng, _VISITED)[None]) for q, _ in found]
-        return scouts.Findings(tuple(map(Mode, [odds for _, odds in found], draws)), [])
+        modes = tuple(map(Mode, [odds for _, odds in found], draws))
+        level = scouts.unbounded(target, target.evaluate, home.mean, visited.std(axis=0))
+        return scouts.Findings(modes, level)
 
     def is_home(position: Floats) -> bool:
         return bool(home.log_density(position[None])[0] > typical)

@@ -18,6 +18,8 @@ def sensitivities(model: WithPriors, draws: Draws) -> list[str]:
     pulled, pinned = {}, {}
     for name, log_prior in model.log_priors(draws).items():
         values = draws[name].reshape(len(log_prior), -1)
+        if not values.size:
+            continue
         standard = np.nan_to_num((values - values.mean(axis=0)) / values.std(axis=0))
         weights = (log_prior - log_prior.mean()) / len(log_prior)
         noise = 3 * np.sqrt(np.sum(weights**2))  # the other entries of a vector add to it

@@ -19,9 +19,9 @@ def unchecked(result: Result) -> Verdict:
         return Verdict("bad", (non_finite(broken),))
     remarks = result.record.get("remarks", ())
     if failure := result.record.get("failure"):
-        reason = f"{failure} These draws are only a stand-in: call refine(), or use 'nuts'."
+        reason = f"{failure} These draws are only a stand-in: call refine() for better ones."
         return Verdict("bad", (reason, *remarks))
     reason = "The fit ran with check=False. Leave that out for a verdict."
     if result.record.get("point"):
-        reason = "A mode has no spread to judge. Use 'laplace' or 'nuts' for uncertainty."
+        reason = "A mode has no spread to judge. Call refine() for a posterior."
     return Verdict("unchecked", (reason, *remarks))

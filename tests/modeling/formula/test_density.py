@@ -1,5 +1,6 @@
 """The density that samplers see, against the model written out in SciPy."""
 
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -7,6 +8,8 @@ from scipy import special, stats
 
 import credibly as cb
 from credibly.methods.target import Target
+from credibly.modeling.formula.families import FAMILIES
+from credibly.modeling.protocols import total
 
 LIKELIHOODS = {
     "identity": lambda y, eta, p: stats.norm.logpdf(y, eta, p["sigma"]),
@@ -156,3 +159,18 @@ def test_the_data_are_read_once(frame, density_of):
     model, twin = (cb.from_formula("y ~ x", d, link="log") for d in (data, frame))
     data["y"][:] = 0
     assert density_of(model)(np.ones(3))[0] == density_of(twin)(np.ones(3))[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", FAMILIES)
+def test_batches_of_rows_average_to_the_density(family, frame, compile_quickly, x64, rng):
+    response = {"bernoulli": "sold", "binomial": "p(sold, k)", "beta": "I(z / 10)"}.get(family, "k")
+    model = cb.from_formula(f"{response} ~ x + (1 | colour)", frame, family)
+    position, rows = rng.normal(size=model.layout.size), np.arange(model.row_count)
+
+    def densities(position, batches):
+        parts = jax.vmap(lambda batch: total(model.evaluate_rows(position, batch).terms))(batches)
+        return parts.mean(), total(model.evaluate(position).terms)
+
+    estimate, exact = compile_quickly(densities, position, rows[:, None])(position, rows[:, None])
+    assert estimate == pytest.approx(exact)

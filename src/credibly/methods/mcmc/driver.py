@@ -137,9 +137,9 @@ class _Driver:
         self._run.progress("Looking for other modes", history.count, history.count)
         log_densities = history.statistics[..., STATISTICS.index("lp")]
         visited = history.visited_by(history.count).reshape(-1, self._target.size)
-        self._modes, self._unbounded = scouts.search(
-            self._crew, history.chains, visited, log_densities
-        )
+        stranded = np.vstack([history.chains.stranded, *self._run.elsewhere])
+        chains = replace(history.chains, stranded=stranded)
+        self._modes, self._unbounded = scouts.search(self._crew, chains, visited, log_densities)
 
     def _result(self, history: History, *, interrupted: bool = False) -> Result:
         history = history.resized(history.count)

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from credibly.methods.evaluator import Evaluate
 from credibly.methods.mcmc.crew import Crew
 from credibly.methods.mcmc.metric import Floats, Metric
-from credibly.methods.mcmc.program import Program, Segment, Tuning
+from credibly.methods.mcmc.program import Segment, Tuning
 from credibly.methods.mcmc.warmup import Chains, adapt_metric
 from credibly.methods.numerics import Stage
 from credibly.methods.target import Target
@@ -102,15 +103,15 @@ def _other_modes(
             scout, draws = followed[0], followed[1].part(0)
             other_mass = draws.statistic("lp").mean() + scout.metric.log_volume
             values = crew.program.target.constrain(draws.positions[None])
-            found.append(Mode(float(other_mass - log_mass), values))
+            found.append(Mode(float(other_mass - log_mass), values, draws.positions[-1]))
             known.append(_Region(draws.positions, draws.statistic("lp"), scout.metric))
             candidates = [n for n in candidates if not known[-1].holds(away.part(n))]
     return tuple(found)
 
 
-def _unbounded(program: Program, home: Floats, spread: Floats) -> list[str]:
+def unbounded(target: Target, evaluate: Evaluate, home: Floats, spread: Floats) -> list[str]:
     """Probes far out along the coordinates of the smallest parameters, such as scales."""
-    sizes = {name: prod(shape) for name, shape in program.target.model.layout.shapes.items()}
+    sizes = {name: prod(shape) for name, shape in target.model.layout.shapes.items()}
     owners = np.repeat(list(sizes), list(sizes.values()))
     probed = np.argsort([sizes[owner] for owner in owners], kind="stable")[:_PROBED]
     rays = np.zeros((len(probed), len(home)))
@@ -119,7 +120,7 @@ def _unbounded(program: Program, home: Floats, spread: Floats) -> list[str]:
     nearer = np.full(len(rays), -np.inf)
     for multiple in (1, 2):
         if len(rays):
-            levels, gradients = program.evaluate(home + multiple * rays)
+            levels, gradients = evaluate(home + multiple * rays)
             is_level = (levels > nearer - 1) & ((gradients * rays).sum(axis=1) > -1e-12)
             rays, nearer = rays[is_level], levels[is_level]
     return list(dict.fromkeys(owners[np.abs(rays).argmax(axis=1)].tolist()))
@@ -145,4 +146,6 @@ def search(
     starts = dispersed(crew.program.target, home.centre, spread, crew.rng(Stage.SEARCH), waves)
     starts = np.concatenate([chains.stranded, sift(starts)])
     modes = _other_modes(crew, chains, home, starts, log_densities) if len(starts) else ()
-    return Findings(modes, _unbounded(crew.program, home.centre, spread))
+    return Findings(
+        modes, unbounded(crew.program.target, crew.program.evaluate, home.centre, spread)
+    )

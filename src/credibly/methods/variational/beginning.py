@@ -71,8 +71,9 @@ def other_modes(
         path = climb(target, start, home.metric, steps=200, tolerance=1e-3, arrived=is_known)
         if not is_known(path.positions[-1]):
             peak = polish(target, path.positions[-1], home.metric, None, rng, rounds=3)
-            if not (peak.failure or is_known(peak.normal.mean)):
-                known.append(best_of(target, [peak.normal], seed, _JUDGING_DRAWS))
+            if not is_known(peak.normal.mean):
+                normal = best_along(target, path, seed) if peak.failure else peak.normal
+                known.append(best_of(target, [normal], seed, _JUDGING_DRAWS))
     found = [(q, elbo - known[0][1]) for q, elbo in known[1:]]
     return sorted((f for f in found if f[1] > _LEAST_LOG_ODDS), key=lambda f: -f[1])
 

@@ -114,8 +114,8 @@ class Ordinal(Choice):
 
     def log_density(self, o: Operations, y: Any, eta: Any, given: Given) -> Any:
         cutpoints, level, top = given["cutpoints"], y.astype(int), len(self.levels) - 1
-        below = self.link.log_mean(o, cutpoints[..., np.maximum(level - 1, 0)] - eta)
-        up_to = self.link.log_mean(o, cutpoints[..., np.minimum(level, top - 1)] - eta)
+        below = self.link.log_mean(o, cutpoints[..., o.xp.maximum(level - 1, 0)] - eta)
+        up_to = self.link.log_mean(o, cutpoints[..., o.xp.minimum(level, top - 1)] - eta)
         up_to = o.xp.where(level == top, 0.0, up_to)
         gap = o.xp.where(level == 0, -1.0, below - up_to)
         return up_to + o.xp.where(level == 0, 0.0, o.xp.log(-o.xp.expm1(gap)))
