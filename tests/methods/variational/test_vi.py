@@ -21,7 +21,7 @@ def vi(model, **options):
 
 
 @pytest.mark.parametrize("divergence", DIVERGENCES)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES[:-1], pytest.param("flow", marks=pytest.mark.slow)])
 def test_each_family_is_exact_on_a_gaussian_that_it_contains(
     family, divergence, independent, correlated
 ):
