@@ -52,13 +52,14 @@ def table(result: Result) -> Table:
     chains = f"{scalars.chains} chain{'s' * (scalars.chains != 1)}"
     draws = f"{scalars.draws:,} draw{'s' * (scalars.draws != 1)}"
     note = f"{len(entries)} of {len(scalars):,} rows shown; summary() and --json have them all."
-    heading, width = f"Posterior by {', then '.join(result.route)}: {chains} of {draws}", None
+    opening = f"Posterior by {', then '.join(result.route)}"
     if result.record.get("point"):
-        heading, width = "Posterior mode", 2
+        heading, header = "Posterior mode", ["", "mode"]
     elif result.is_approximation:
-        heading, width = heading.replace(f"{chains} of ", ""), 1 + COLUMNS.index("ess_bulk")
-    header = ["", "mode"] if width == 2 else ["", *COLUMNS][:width]
-    rows = [row[:width] for row in rows]
+        heading, header = f"{opening}: {draws}", ["", *COLUMNS[: COLUMNS.index("ess_bulk")]]
+    else:
+        heading, header = f"{opening}: {chains} of {draws}", ["", *COLUMNS]
+    rows = [row[: len(header)] for row in rows]
     return Table(heading, header, rows, note * (len(entries) < len(scalars)))
 
 

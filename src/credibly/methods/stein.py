@@ -35,7 +35,7 @@ class Stein:
     def __init__(self, target: Target, positions: Floats, rng: np.random.Generator) -> None:
         self._target, self._rng, self._size = target, rng, target.size
         rank = self._size if len(positions) >= _DRAWS_FOR_CORRELATIONS * self._size else 0
-        self._frame: Metric = matching(positions, rank, rng).metric
+        self._frame: Metric = matching(positions, rank).metric
         self._mean, self._width = positions.mean(axis=0), 2.0 * self._size
         self.draws, self._usable = self.scored(self._frame.whiten(positions - self._mean))
 

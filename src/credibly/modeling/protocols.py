@@ -23,6 +23,11 @@ class Layout:
     def size(self) -> int:
         return sum(prod(shape) for shape in self.shapes.values())
 
+    @property
+    def owners(self) -> NDArray[np.str_]:
+        """The parameter of each coordinate."""
+        return np.repeat(list(self.shapes), [prod(shape) for shape in self.shapes.values()])
+
     def split(self, position: Any) -> dict[str, jax.Array]:
         parts, start = {}, 0
         for name, shape in self.shapes.items():

@@ -111,9 +111,8 @@ def _other_modes(
 
 def unbounded(target: Target, evaluate: Evaluate, home: Floats, spread: Floats) -> list[str]:
     """Probes far out along the coordinates of the smallest parameters, such as scales."""
-    sizes = {name: prod(shape) for name, shape in target.model.layout.shapes.items()}
-    owners = np.repeat(list(sizes), list(sizes.values()))
-    probed = np.argsort([sizes[owner] for owner in owners], kind="stable")[:_PROBED]
+    shapes, owners = target.model.layout.shapes, target.model.layout.owners
+    probed = np.argsort([prod(shapes[owner]) for owner in owners], kind="stable")[:_PROBED]
     rays = np.zeros((len(probed), len(home)))
     rays[np.arange(len(probed)), probed] = _PROBE_DISTANCE * np.maximum(spread[probed], 1)
     rays = np.concatenate([rays, -rays])

@@ -1,7 +1,6 @@
 """What all approximations share: their options, and the way from a fit to a result."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -32,7 +31,6 @@ class Fit:
     log_evidence: float | None = None
     failure: str | None = None
     remarks: tuple[str, ...] = ()
-    record: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +77,6 @@ def result_of(method: Any, fit: Fit, target: Target, run: Run, draws: int) -> Re
         "evaluations": target.evaluations,
         "failure": fit.failure,
         "remarks": list(fit.remarks),
-        **fit.record,
     }
     has_evidence = fit.log_evidence is not None and np.isfinite(fit.log_evidence)
     return Result(

@@ -36,7 +36,7 @@ def first_normal(target: Target, rank: int, rng: np.random.Generator) -> Normal:
     return best_of(target, [in_family(q, rank, rng) for q in normals], seed, _JUDGING_DRAWS)[0]
 
 
-def matching(pool: Floats, rank: int, rng: np.random.Generator) -> Normal:
+def matching(pool: Floats, rank: int) -> Normal:
     """With the mean and the variances of some draws, and their strongest correlations."""
     mean, scale = pool.mean(axis=0), pool.std(axis=0)
     if not rank:

@@ -10,7 +10,7 @@ from credibly.methods.method import Run
 from credibly.methods.numerics import Stage, collector_paused, stream
 from credibly.methods.target import Target
 from credibly.methods.variational.approximation import Approximation, Fit, prepare, result_of
-from credibly.methods.variational.peak import climbs, highest_peak
+from credibly.methods.variational.peak import highest_peak
 from credibly.modeling.protocols import Density
 from credibly.results.result import Result
 
@@ -28,7 +28,7 @@ class MAP:
         prepare(self.name, natural, run)
         run.progress("Finding the mode")
         rng = stream(run.seed, Stage.FITTING)
-        peak, rough = highest_peak(natural, climbs(natural, rng), None, rng)
+        peak, rough = highest_peak(natural, None, rng)
         mode = peak.normal.mean[None]
         if peak.failure is None:
             # At a mode, the Jacobian carries the volume over to the natural scale.
@@ -61,7 +61,7 @@ class Laplace(Approximation):
 
     def _fit(self, target: Target, run: Run, rng: np.random.Generator) -> Fit:
         run.progress("Finding the mode")
-        peak, rough = highest_peak(target, climbs(target, rng), self.rank, rng)
+        peak, rough = highest_peak(target, self.rank, rng)
         if peak.failure:
             return Fit(rough, failure=peak.failure)
         return Fit(peak.normal, log_evidence=peak.log_density + peak.normal.log_volume)

@@ -1,7 +1,6 @@
 """Find the mode, and the normal with its curvature; or say why there is none."""
 
 from functools import partial
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -54,8 +53,7 @@ def _hessian_product(target: Target, position: Floats, rows: Floats) -> Floats:
 
 def _along(target: Target, direction: Floats) -> str:
     """The parameters that a direction moves most."""
-    shapes, sizes = target.model.layout.shapes, np.abs(direction)
-    owners = np.repeat(list(shapes), [prod(shape) for shape in shapes.values()])
+    owners, sizes = target.model.layout.owners, np.abs(direction)
     order = np.argsort(-sizes, kind="stable")
     moved = owners[order[~(sizes[order] < sizes.max() / 3)]]
     return listed(map(repr, dict.fromkeys(moved.tolist())), _NAMED)
@@ -133,10 +131,8 @@ def _no_mode(target: Target, normal: Normal, top: float) -> Peak:
     return Peak(normal, top, failure)
 
 
-def highest_peak(
-    target: Target, paths: list[Path], rank: int | None, rng: np.random.Generator
-) -> tuple[Peak, Normal]:
+def highest_peak(target: Target, rank: int | None, rng: np.random.Generator) -> tuple[Peak, Normal]:
     """Also the best normal on the way there, which exists whether or not a mode does."""
-    seed = rng.integers(2**63)
-    rough = best_along(target, paths[0], seed)
-    return polish(target, paths[0].positions[-1], rough.metric, rank, rng), rough
+    path = climbs(target, rng)[0]
+    rough = best_along(target, path, rng.integers(2**63))
+    return polish(target, path.positions[-1], rough.metric, rank, rng), rough

@@ -14,6 +14,7 @@ from credibly.methods.variational.beginning import first_normal, matching
 from credibly.methods.variational.divergences import KL
 from credibly.methods.variational.loop import optimise
 from credibly.modeling.protocols import Differentiable
+from credibly.results.compression import squared_distances
 
 _FEWEST_PARTICLES, _MOST_BY_DEFAULT, _MOST_PARTICLES = 200, 1000, 5000
 _FULL_RANK, _RANK = 64, 16
@@ -31,8 +32,7 @@ def _velocities(particles: Floats, gradients: Floats) -> Floats:
     """
     count, size = particles.shape
     centred = particles - particles.mean(axis=0)
-    norms = (centred**2).sum(axis=1)
-    squares = norms[:, None] + norms - 2 * centred @ centred.T
+    squares = squared_distances(centred, centred)
     width = max(np.median(squares[::4]), 1e-12)
     kernel = np.exp(-squares / width)
     if count >= 2 * size:  # its own gradient only pulls a particle to the mode (Ba et al. 2022)
@@ -95,7 +95,7 @@ class SVGD(Approximation):
         else:
             remarks.append(f"The particles were still moving after {_MOST_STEPS} steps.")
 
-        normal = matching(particles, size if len(particles) > size else 0, rng)
+        normal = matching(particles, size if len(particles) > size else 0)
         draws = rng.permutation(particles[np.arange(self.draws) % len(particles)])
         if self.draws > len(particles):  # which keeps the mean and the covariance (West 1993)
             jitter = _SMOOTHING * (normal.draw(rng, self.draws) - normal.mean)

@@ -134,7 +134,7 @@ class VI(Approximation):
         q = minimise(KL(measure, appetite, seed), q)
         if self.divergence == "wasserstein":
             pool = _pool(target, self._enriched(target, q, rng), q.mean, run, rng)
-            q = matching(pool, rank, rng)
+            q = matching(pool, rank)
             distance = Wasserstein(pool, q.metric, self.family == "meanfield", seed)
             q = minimise(distance, self._enriched(target, q, rng))
         else:
@@ -147,7 +147,7 @@ class VI(Approximation):
             return fit
         cause = "max_evaluations" if spent >= self.max_evaluations else "noise or overflow"
         remark = f"The optimiser had not converged when {cause} stopped it."
-        return replace(fit, remarks=(remark, *fit.remarks), record={"converged": False})
+        return replace(fit, remarks=(remark, *fit.remarks))
 
     def _enriched(self, target: Target, q: Normal, rng: np.random.Generator) -> Any:
         if self.family == "flow":
