@@ -72,4 +72,4 @@ def test_bad_arguments_are_refused_with_the_fix(init, supports, message):
 )
 def test_a_bad_log_density_is_refused_with_the_fix(log_density, message):
     with pytest.raises(InputError, match=message):
-        Target(from_density(log_density, {"x": np.zeros(2)}))
+        _ = Target(from_density(log_density, {"x": np.zeros(2)})).gradient

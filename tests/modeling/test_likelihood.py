@@ -77,7 +77,7 @@ def test_float32_timestamps_get_a_warning_that_points_at_the_caller():
 )
 def test_bad_data_are_refused_with_the_fix(data, message):
     with pytest.raises(InputError, match=message):
-        Target(from_likelihood(rows, PRIOR, data))
+        _ = Target(from_likelihood(rows, PRIOR, data)).gradient
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_bad_data_are_refused_with_the_fix(data, message):
 )
 def test_a_bad_function_or_prior_is_refused_with_the_fix(log_likelihood, prior, message):
     with pytest.raises(InputError, match=message):
-        Target(from_likelihood(log_likelihood, prior, {"x": X, "y": Y}))
+        _ = Target(from_likelihood(log_likelihood, prior, {"x": X, "y": Y})).gradient
 
 
 def test_an_index_out_of_range_is_refused_with_its_row():
@@ -102,4 +102,4 @@ def test_an_index_out_of_range_is_refused_with_its_row():
         {"group": [0, 1, 2]},
     )
     with pytest.raises(InputError, match="Index 2 in row 2 is out of range"):
-        Target(model)
+        _ = Target(model).gradient

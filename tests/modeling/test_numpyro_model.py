@@ -361,7 +361,7 @@ def test_a_container_that_jax_cannot_use_is_named_with_the_fix(kind, fix, use):
         sample("y", use(sample("a", dist.Normal().expand([4])), column), obs=Y)
 
     with pytest.raises(InputError, match=f"column is a {kind.__name__}, .*{fix}"):
-        Target(from_numpyro(program, column=kind((GROUP + 1).tolist())))
+        _ = Target(from_numpyro(program, column=kind((GROUP + 1).tolist()))).gradient
 
 
 @pytest.mark.parametrize(
@@ -481,7 +481,7 @@ def test_data_that_change_a_parameters_shape_after_the_model_is_built_are_refuse
     model = from_numpyro(program, group)
     group[0] = 2
     with pytest.raises(InputError, match=r"'a' .*from_numpyro again"):
-        Target(model)
+        _ = Target(model).gradient
 
 
 def test_new_data_of_one_shape_keep_the_structure():
@@ -528,7 +528,7 @@ def test_codes_that_count_from_one_are_refused_with_their_row(convert):
         sample("y", dist.Normal(a[group], 1), obs=Y)
 
     with pytest.raises(InputError, match=r"Index 3 in row 1 is out of range .* size 3"):
-        Target(from_numpyro(program, convert(GROUP + 1)))
+        _ = Target(from_numpyro(program, convert(GROUP + 1))).gradient
 
 
 def test_a_plate_that_subsamples_is_refused():
@@ -560,7 +560,7 @@ def test_python_on_a_parameter_is_refused_with_the_fix(call):
 
 def test_a_model_without_parameters_is_refused():
     with pytest.raises(InputError, match="no parameter"):
-        Target(from_numpyro(lambda: sample("y", dist.Normal(0, 1), obs=1.0)))
+        _ = Target(from_numpyro(lambda: sample("y", dist.Normal(0, 1), obs=1.0))).gradient
 
 
 def test_the_result_of_calling_the_model_is_refused():

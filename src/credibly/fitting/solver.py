@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from credibly.common.progress import Progress, progress_bar
 from credibly.errors import CrediblyWarning
 from credibly.methods.method import Method, Run
-from credibly.methods.numerics import collector_paused, numerics
+from credibly.methods.numerics import numerics
 from credibly.methods.target import Target
 from credibly.results.result import Result
 from credibly.trust.approximations import judge
@@ -43,8 +43,7 @@ class Solver:
     def __init__(
         self, model: Any, seed: int, check: bool, progress: Progress, checkpoint: Path | None
     ) -> None:
-        with collector_paused():
-            self.target = Target(model)
+        self.target = Target(model)
         self.run = Run(seed, check, lambda r: self.examine(r).shortfall(), progress, checkpoint)
         self._latest: Examination | None = None
 

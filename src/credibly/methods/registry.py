@@ -5,7 +5,7 @@ from typing import Any
 from credibly.common.options import with_options
 from credibly.errors import InputError, listed, unknown
 from credibly.methods.mcmc.nuts import NUTS
-from credibly.methods.mcmc.options import Sampler
+from credibly.methods.mcmc.sampler import Sampler
 from credibly.methods.method import Method
 from credibly.methods.variational.laplace import MAP, Laplace
 from credibly.methods.variational.pathfinder import Pathfinder

@@ -16,7 +16,7 @@ from credibly.compiler.graph import Graph
 from credibly.compiler.simplify import trace
 from credibly.errors import InputError
 from credibly.methods.evaluator import Evaluator, by_differences
-from credibly.methods.numerics import Floats
+from credibly.methods.numerics import Floats, collector_paused
 from credibly.modeling.protocols import Density, Opaque, total, traced_part
 from credibly.modeling.tracing import tracing
 
@@ -27,45 +27,74 @@ _MOST_BYTES = 64e9
 
 
 class Target:
-    """The density to draw from.
+    """The density to draw from. It is traced when first needed.
 
     Attributes:
-        gradient: From a position to the log density and its gradient.
-        work: The cost of one gradient, in additions.
-        may_stall: Whether that cost depends on the position without limit, as an ODE solver's does.
-        variables: The shape and type of each reported variable.
-        rows: How many draws one call of a program makes.
         evaluations: Of the density, so far.
     """
 
     def __init__(self, model: Density, *, natural: bool = False) -> None:
         """`natural` leaves out the Jacobian, for the mode on the parameters' own scale."""
         self.model, self.size, self.evaluations = model, model.layout.size, 0
+        self._natural = natural
         self.has_gradient = not isinstance(model, Opaque)
         if self.size == 0:
             raise InputError("The model has no parameter to infer: every site is observed.")
+
+    @cached_property
+    def _traced(self) -> tuple[Graph, list[str]]:
+        """From a position to the log density and then each variable; and the variables' names."""
         names: list[str] = []
 
         def evaluate(position: jax.Array) -> list[Any]:
-            terms, values = traced_part(model)(position)
+            terms, values = traced_part(self.model)(position)
             names[:] = values
-            log_density = total(terms) - model.log_jacobian(position) if natural else total(terms)
-            return [log_density, *map(jnp.asarray, values.values())]
+            jacobian = self.model.log_jacobian(position) if self._natural else 0.0
+            return [total(terms) - jacobian, *map(jnp.asarray, values.values())]
 
-        with tracing():
-            self._whole = whole = trace(evaluate, (self.size,))
-            density = Graph(whole.inputs, whole.nodes, whole.outputs[:1])
-            differentiated = jax.value_and_grad(lambda position: density.bind()(position)[0])
-            self.gradient = trace(differentiated, (self.size,), final=True)
-        costs = operations(self.gradient.nodes)
-        self.work, self.may_stall = sum(costs.values()), "while" in costs
-        self.variables = {
-            name: jax.ShapeDtypeStruct(value.shape, value.dtype)
-            for name, value in zip(names, whole.outputs[1:], strict=True)
-        }
-        self.draw_bytes = 8 * sum(prod(v.shape) for v in self.variables.values())
+        with collector_paused(), tracing():
+            return trace(evaluate, (self.size,)), names
+
+    @cached_property
+    def density(self) -> Graph:
+        """From a position to the log density."""
+        whole = self._traced[0]
+        return Graph(whole.inputs, whole.nodes, whole.outputs[:1])
+
+    @cached_property
+    def gradient(self) -> Graph:
+        """From a position to the log density and its gradient."""
+        density = self.density
+        differentiated = jax.value_and_grad(lambda position: density.bind()(position)[0])
+        with collector_paused(), tracing():
+            return trace(differentiated, (self.size,), final=True)
+
+    @cached_property
+    def work(self) -> float:
+        """The cost of one gradient, in additions."""
+        return sum(operations(self.gradient.nodes).values())
+
+    @cached_property
+    def may_stall(self) -> bool:
+        """Whether that cost depends on the position without limit, as an ODE solver's does."""
+        return "while" in operations(self.gradient.nodes)
+
+    @cached_property
+    def variables(self) -> dict[str, jax.ShapeDtypeStruct]:
+        """The shape and type of each reported variable."""
+        whole, names = self._traced
+        shapes = (jax.ShapeDtypeStruct(value.shape, value.dtype) for value in whole.outputs[1:])
+        return dict(zip(names, shapes, strict=True))
+
+    @property
+    def draw_bytes(self) -> int:
+        return 8 * sum(prod(v.shape) for v in self.variables.values())
+
+    @cached_property
+    def rows(self) -> int:
+        """How many draws one call of a program makes."""
         rows = min(_BUFFER_NUMBERS / self.size, _WORK_PER_CALL / (self.work + 1))
-        self.rows = int(np.clip(rows, _FEWEST_ROWS, _MOST_ROWS))
+        return int(np.clip(rows, _FEWEST_ROWS, _MOST_ROWS))
 
     def check_room(self, draws: int) -> None:
         if (size := draws * self.draw_bytes) > _MOST_BYTES:
@@ -103,7 +132,8 @@ class Target:
 
     def constrainer(self, rows: int) -> "Constrainer":
         """Starts to compile the map from positions to variables, `rows` positions at a time."""
-        return Constrainer(self._whole.select(self._whole.outputs[1:]), list(self.variables), rows)
+        whole, names = self._traced
+        return Constrainer(whole.select(whole.outputs[1:]), names, rows)
 
 
 class Constrainer:

@@ -2,24 +2,23 @@
 
 from dataclasses import replace
 from math import ceil
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from credibly.methods.mcmc import scouts
 from credibly.methods.mcmc.checkpoint import Checkpoint
 from credibly.methods.mcmc.crew import Crew
 from credibly.methods.mcmc.history import THINNING, History
-from credibly.methods.mcmc.kernel import Kernel
 from credibly.methods.mcmc.metric import Floats
-from credibly.methods.mcmc.options import Sampler
-from credibly.methods.mcmc.program import STATISTICS, Program, Tuning
-from credibly.methods.mcmc.stride import tune_stride
-from credibly.methods.mcmc.warmup import Chains, warm_up
+from credibly.methods.mcmc.program import STATISTICS, Tuning
 from credibly.methods.method import Run, plain
 from credibly.methods.numerics import Stage, collector_paused
 from credibly.methods.starts import find_starts
 from credibly.methods.target import Target
 from credibly.results.result import Mode, Origin, Result
+
+if TYPE_CHECKING:
+    from credibly.methods.mcmc.sampler import Sampler
 
 _FIRST_CHECK = 2000  # draws of all chains together
 _FEWEST_AT_FIRST_CHECK = 250  # of each chain
@@ -30,22 +29,19 @@ _SPARE = 1.15  # a check costs time, so aim a little past the estimate
 _OF_LENGTH_ONLY = ("draws", "max_evaluations")
 
 
-def sample(
-    sampler: Sampler, kernel: Kernel, target_accept: float | None, target: Target, run: Run
-) -> Result:
-    """Draws from `target` by `kernel`."""
+def sample(sampler: "Sampler", target: Target, run: Run) -> Result:
     target.check_room(sampler.chains * (sampler.draws or _FEWEST_AT_FIRST_CHECK))
     with collector_paused():
-        program = Program(kernel, target)
+        program = sampler._program(target)
     most_draws = int(_MOST_BYTES_BY_DEFAULT / max(sampler.chains * target.draw_bytes, 1))
     with Crew(program, run.seed) as crew:
-        return _Driver(sampler, crew, run, most_draws).sample(target_accept)
+        return _Driver(sampler, crew, run, most_draws).sample()
 
 
 class _Driver:
     _history: History
 
-    def __init__(self, sampler: Sampler, crew: Crew, run: Run, most_draws: int) -> None:
+    def __init__(self, sampler: "Sampler", crew: Crew, run: Run, most_draws: int) -> None:
         self._sampler, self._crew, self._run, self._most_draws = sampler, crew, run, most_draws
         self._target, self._chunk = crew.program.target, crew.program.rows
         self._constrain = self._target.constrain
@@ -65,10 +61,10 @@ class _Driver:
         signature = np.concatenate([np.ravel(value) for value in values], dtype=np.float64)
         return Checkpoint(self._run.checkpoint, settings, signature)
 
-    def sample(self, target_accept: float | None) -> Result:
+    def sample(self) -> Result:
         resumed = self._checkpoint.read() if self._checkpoint else None
         self._history = resumed or History.empty(
-            self._warm_up(target_accept), self._target.variables
+            self._sampler._warm_up(self._crew, self._run), self._target.variables
         )
         try:
             if self._sampler.draws or not self._run.check:
@@ -79,16 +75,6 @@ class _Driver:
             if not self._history.count:
                 raise
             return self._result(self._history, interrupted=True)
-
-    def _warm_up(self, target_accept: float | None) -> Chains:
-        crew, name = self._crew, (Stage.WARM_UP,)
-        count, rng, evaluate = self._sampler.chains, crew.rng(Stage.START), crew.program.evaluate
-        if self._run.start:
-            chains = Chains.among(*self._run.start, evaluate, count)
-        else:
-            chains = Chains.at(*find_starts(self._target.model, evaluate, count, rng))
-        chains = warm_up(crew, name, chains, self._run.progress)
-        return tune_stride(crew, name, chains, target_accept)
 
     def _draw_until_enough(self) -> Result:
         goal = max(_FIRST_CHECK / self._sampler.chains, _FEWEST_AT_FIRST_CHECK)
@@ -120,7 +106,7 @@ class _Driver:
         history, chains = self._history, self._history.chains
         self._run.progress("Sampling", history.count, goal)
         name = (Stage.SAMPLING, history.count)
-        tuning = Tuning(self._crew.program.kernel.max_effort, least_effort=chains.least_effort)
+        tuning = Tuning(self._crew.program.max_effort, least_effort=chains.least_effort)
         segment = self._crew.run(
             name, chains.positions, chains.metric, chains.step_sizes, tuning, count
         )
@@ -139,7 +125,8 @@ class _Driver:
         visited = history.visited_by(history.count).reshape(-1, self._target.size)
         stranded = np.vstack([history.chains.stranded, *self._run.elsewhere])
         chains = replace(history.chains, stranded=stranded)
-        self._modes, self._unbounded = scouts.search(self._crew, chains, visited, log_densities)
+        found = self._sampler._search(self._crew, chains, visited, log_densities)
+        self._modes, self._unbounded = found
 
     def _result(self, history: History, *, interrupted: bool = False) -> Result:
         history = history.resized(history.count)
@@ -147,10 +134,11 @@ class _Driver:
             "seed": self._run.seed,
             "options": plain(self._sampler),
             "min_steps": history.chains.least_effort,
-            "max_steps": self._crew.program.kernel.max_effort,
+            "max_steps": self._crew.program.max_effort,
             "moved_chains": len(history.chains.stranded),
             "unbounded": self._unbounded,
             "interrupted": interrupted,
+            **self._sampler._notes(self._crew, history.chains),
         }
         origin = Origin(history.visited_by(history.count), THINNING)
         if self._positions:  # or else they are in the run that this one resumes

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from credibly.common.options import check_fraction, check_integer
-from credibly.methods.mcmc.driver import sample
+from credibly.methods.mcmc.crew import Crew
 from credibly.methods.mcmc.no_u_turn import NoUTurn
-from credibly.methods.mcmc.options import Sampler
+from credibly.methods.mcmc.program import Program
+from credibly.methods.mcmc.sampler import Sampler
+from credibly.methods.mcmc.stride import tune_stride
+from credibly.methods.mcmc.warmup import Chains, first_chains, warm_up
 from credibly.methods.method import Run
+from credibly.methods.numerics import Stage
 from credibly.methods.target import Target
-from credibly.results.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,5 +39,10 @@ class NUTS(Sampler):
         if self.target_accept is not None:
             check_fraction("target_accept", self.target_accept)
 
-    def _solve(self, target: Target, run: Run) -> Result:
-        return sample(self, NoUTurn(int(self.max_depth)), self.target_accept, target, run)
+    def _program(self, target: Target) -> Program:
+        return Program(NoUTurn(int(self.max_depth)), target)
+
+    def _warm_up(self, crew: Crew, run: Run) -> Chains:
+        name = (Stage.WARM_UP,)
+        chains = warm_up(crew, name, first_chains(crew, run, self.chains), run.progress)
+        return tune_stride(crew, name, chains, self.target_accept)

@@ -7,7 +7,7 @@ warm-up and sampling all share it.
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -71,6 +71,26 @@ class Segment(NamedTuple):
         return int(self.statistic("n_steps").sum())
 
 
+class Mover(Protocol):
+    """All that the driver asks of a program. `Program` says what each member does."""
+
+    target: Target
+    rows: int
+    max_effort: int
+
+    def evaluate(self, positions: Floats) -> tuple[Floats, Floats]: ...
+
+    def run(
+        self,
+        position: Floats,
+        metric: Metric,
+        step_size: float,
+        tuning: Tuning,
+        count: int,
+        rng: np.random.Generator,
+    ) -> Iterator[Segment]: ...
+
+
 def _loop(
     kernel: Kernel,
     bind: Callable[..., Any],
@@ -122,7 +142,7 @@ class Program:
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.kernel, self.target, self.rows = kernel, target, target.rows
-        self._data = jax.device_put(target.gradient.data)
+        self.max_effort, self._data = kernel.max_effort, jax.device_put(target.gradient.data)
         self._fence = None
         if target.may_stall:
             self._fence = target.model.centre() + np.array([[-np.inf], [np.inf], [0]])

@@ -83,7 +83,7 @@ def _other_modes(
     crew: Crew, chains: Chains, home: _Region, positions: Floats, log_densities: Floats
 ) -> tuple[Mode, ...]:
     step_sizes, size = np.full(len(positions), chains.step_sizes[0]), positions.shape[1]
-    tuning = Tuning(min(_EFFORT, crew.program.kernel.max_effort), _GAIN, _ACCEPT)
+    tuning = Tuning(min(_EFFORT, crew.program.max_effort), _GAIN, _ACCEPT)
     for turn in range(_ROUNDS):
         name = (Stage.SEARCH, 0, turn)
         segment = crew.run(name, positions, chains.metric, step_sizes, tuning, _STEPS)

@@ -56,7 +56,7 @@ def tune_stride(
     crew: Crew, name: tuple[int, ...], chains: Chains, target_accept: float | None
 ) -> Chains:
     """Without a `target_accept`, the step size is also cut until no draw of a trial diverges."""
-    most, streams = crew.program.kernel.max_effort, count(len(WINDOWS))
+    most, streams = crew.program.max_effort, count(len(WINDOWS))
 
     def run(draws: int, gain: float = 0.0) -> Segment:
         nonlocal chains

@@ -11,6 +11,9 @@ from credibly.methods.mcmc.crew import Crew
 from credibly.methods.mcmc.metric import MAX_RANK, Floats, Metric
 from credibly.methods.mcmc.metric_fit import fit_metric
 from credibly.methods.mcmc.program import Segment, Tuning
+from credibly.methods.method import Run
+from credibly.methods.numerics import Stage
+from credibly.methods.starts import find_starts
 
 # Draws in each window, and the most gradients for each draw. Early on, a better metric is worth
 # more than a long trajectory.
@@ -71,6 +74,14 @@ class Chains:
         )
 
 
+def first_chains(crew: Crew, run: Run, count: int) -> Chains:
+    program = crew.program
+    if run.start:
+        return Chains.among(*run.start, program.evaluate, count)
+    rng = crew.rng(Stage.START)
+    return Chains.at(*find_starts(program.target.model, program.evaluate, count, rng))
+
+
 def lagging_in(segment: Segment) -> np.ndarray:
     """The chains whose density is lower than the others' by more than chance allows."""
     levels = segment.statistic("lp").mean(axis=1)
@@ -95,7 +106,7 @@ def adapt_metric(
     """The chains after each window, with that window's draws."""
     program = crew.program
     for window, (count, effort) in enumerate(WINDOWS):
-        tuning = Tuning(min(effort, program.kernel.max_effort), GAIN, ACCEPT)
+        tuning = Tuning(min(effort, program.max_effort), GAIN, ACCEPT)
         segment = crew.run(
             (*name, window), chains.positions, chains.metric, chains.step_sizes, tuning, count
         )

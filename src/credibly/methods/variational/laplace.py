@@ -7,7 +7,7 @@ import numpy as np
 
 from credibly.common.options import check_integer
 from credibly.methods.method import Run
-from credibly.methods.numerics import Stage, collector_paused, stream
+from credibly.methods.numerics import Stage, stream
 from credibly.methods.target import Target
 from credibly.methods.variational.approximation import Approximation, Fit, prepare, result_of
 from credibly.methods.variational.peak import highest_peak
@@ -23,8 +23,7 @@ class MAP:
     needs: ClassVar[type] = Density
 
     def _solve(self, target: Target, run: Run) -> Result:
-        with collector_paused():
-            natural = Target(target.model, natural=True)
+        natural = Target(target.model, natural=True)
         prepare(self.name, natural, run)
         run.progress("Finding the mode")
         rng = stream(run.seed, Stage.FITTING)
