@@ -10,7 +10,13 @@ if TYPE_CHECKING:
     from credibly.fitting.comparison import compare
     from credibly.fitting.entry import fit
     from credibly.fitting.posterior import Posterior, load
+    from credibly.methods.mcmc.chees import ChEES
+    from credibly.methods.mcmc.gibbs import Gibbs
+    from credibly.methods.mcmc.hmc import HMC
+    from credibly.methods.mcmc.mala import MALA
+    from credibly.methods.mcmc.metropolis import Metropolis
     from credibly.methods.mcmc.nuts import NUTS
+    from credibly.methods.mcmc.ula import ULA
     from credibly.methods.variational.laplace import MAP, Laplace
     from credibly.methods.variational.pathfinder import Pathfinder
     from credibly.methods.variational.svgd import SVGD
@@ -23,13 +29,19 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "HMC",
+    "MALA",
     "MAP",
     "NUTS",
     "SVGD",
+    "ULA",
     "VI",
+    "ChEES",
     "CrediblyWarning",
+    "Gibbs",
     "InputError",
     "Laplace",
+    "Metropolis",
     "Pathfinder",
     "Posterior",
     "Verdict",
@@ -46,6 +58,12 @@ __all__ = [
 # Imported on first use, so that `import credibly` and `credibly --help` load no JAX.
 _HOMES = {
     "MAP": "methods.variational.laplace",
+    "ChEES": "methods.mcmc.chees",
+    "Gibbs": "methods.mcmc.gibbs",
+    "HMC": "methods.mcmc.hmc",
+    "MALA": "methods.mcmc.mala",
+    "Metropolis": "methods.mcmc.metropolis",
+    "ULA": "methods.mcmc.ula",
     "NUTS": "methods.mcmc.nuts",
     "SVGD": "methods.variational.svgd",
     "VI": "methods.variational.vi",

@@ -19,7 +19,7 @@ def _select(which: Array, *cases: Array) -> Array:
     return reduce(lambda kept, n: np.where(which == n, cases[n], kept), range(len(cases)), cases[0])
 
 
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "abs": np.abs,
     "add": np.add,
     "add_any": np.add,
@@ -102,7 +102,7 @@ def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, axes, **_: function(x, axis=tuple(axes)) if x.size else None
 
 
-_SHAPING: dict[str, Callable[..., Any]] = {
+SHAPING: dict[str, Callable[..., Any]] = {
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda *xs, dimension: np.concatenate(xs, dimension),
     "dynamic_slice": _dynamic_slice,
@@ -128,10 +128,10 @@ def fold(name: str, params: dict[str, Any], operands: Sequence[Any], aval: Any) 
     if not all(isinstance(c.array, np.ndarray) and c.dtype.kind in "biuf" for c in operands):
         return None
     with np.errstate(all="ignore"):
-        if name in _ELEMENTWISE:
-            result = _ELEMENTWISE[name](*(constant.compact for constant in operands))
-        elif name in _SHAPING:
-            result = _SHAPING[name](*(constant.array for constant in operands), **params)
+        if name in ELEMENTWISE:
+            result = ELEMENTWISE[name](*(constant.compact for constant in operands))
+        elif name in SHAPING:
+            result = SHAPING[name](*(constant.array for constant in operands), **params)
         else:
             return None
         if result is None:

@@ -81,7 +81,7 @@ class Node:
 
 
 StandIn = Callable[[Node], Callable[..., Any] | None]
-"""For a node with one output, another function of its operands to compute it by, or `None`."""
+"""For a node, another function of its operands to compute it by, or `None`."""
 
 
 class Graph:
@@ -177,11 +177,11 @@ def _apply(node: Node, values: dict[Value, Any], stand_in: StandIn) -> None:
     primitive = node.primitive
     operands = [_read(value, values) for value in node.inputs]
     if function := stand_in(node):
-        values[node.outputs[0]] = function(*map(jnp.asarray, operands))
-        return
-    if _has_custom_derivative(node.params):
-        operands = list(map(jnp.asarray, operands))  # its rule may index them with a tracer
-    results = primitive.bind(*operands, **primitive.get_bind_params(node.params))
+        results = function(*map(jnp.asarray, operands))
+    else:
+        if _has_custom_derivative(node.params):
+            operands = list(map(jnp.asarray, operands))  # its rule may index them with a tracer
+        results = primitive.bind(*operands, **primitive.get_bind_params(node.params))
     values.update(zip(node.outputs, results if primitive.multiple_results else [results]))  # noqa: B905
 
 

@@ -11,8 +11,7 @@ from credibly.fitting.escalation import automatic
 from credibly.fitting.posterior import Posterior
 from credibly.fitting.solver import solver_for
 from credibly.methods.method import Method
-from credibly.methods.registry import check_suits, configured
-from credibly.modeling.protocols import Opaque
+from credibly.methods.registry import check_is_model, configured, usual_sampler
 
 
 def fit(
@@ -38,7 +37,7 @@ def fit(
         progress: Whether to show a bar. By default it is shown on a terminal.
         checkpoint: A file to save the run in as it goes, and to resume it from if it exists.
         options: The method's options, such as `chains` and `draws`. `"auto"` takes `budget`, in
-            seconds; any option of `"nuts"` selects that method.
+            seconds; an option of the model's usual sampler, `"nuts"` if it can be, selects that.
     """
     budget = options.pop("budget", None) if method == "auto" else None
     # An option of the sampler, a checkpoint or the lack of a verdict leaves nothing to choose.
@@ -48,14 +47,17 @@ def fit(
             "budget lets 'auto' choose, so it goes with no other option, no checkpoint and no "
             "check=False. To limit the sampler, set max_evaluations."
         )
-    default = "vi" if isinstance(model, Opaque) else "nuts"
-    chosen = configured(default if method == "auto" else method, options)
-    check_suits(chosen, model)
+    chosen = None if method == "auto" else configured(method, options)
+    check_is_model(model)
     check_integer("seed", seed, 0)
     path = None if checkpoint is None else Path(checkpoint).expanduser()
     if path:
         check_writable(path)
     with solver_for(model, int(seed), check, progress, path) as solver:
-        outcome = automatic(solver, budget) if is_open else solver.judged(solver.solve(chosen))
+        if is_open:
+            outcome = automatic(solver, budget)
+        else:
+            chosen = chosen or configured(usual_sampler(solver.target), options)
+            outcome = solver.judged(solver.solve(chosen))
     outcome.warn()
     return Posterior(*outcome, model)

@@ -9,6 +9,9 @@ from typing import Any
 from credibly.common.options import check_positive
 from credibly.errors import listed
 from credibly.fitting.solver import Outcome, Solver
+from credibly.methods.mcmc.chees import ChEES, many_chains_pay
+from credibly.methods.mcmc.gibbs import Gibbs
+from credibly.methods.mcmc.metropolis import Metropolis
 from credibly.methods.mcmc.nuts import NUTS
 from credibly.methods.variational.laplace import Laplace
 from credibly.methods.variational.resampling import importance_resampled
@@ -96,12 +99,21 @@ class _Ladder:
         self._resample()
         if self._is_done:
             return
+        if solver.target.model.layout.lattices:
+            self._attempt("gibbs", solver.solve(Gibbs()))
+            return
         if not solver.target.has_gradient:
             is_small = solver.target.size <= _FULL_RANK_WITHOUT_GRADIENT
             self._attempt("vi", solver.solve(VI(family="fullrank" if is_small else "meanfield")))
             self._resample()
+            if not self._is_done:
+                self._attempt("metropolis", solver.solve(Metropolis()))
             return
         start = origin and (origin.positions[0], origin.proposal.metric)
+        if many_chains_pay(solver.target):
+            self._attempt("chees", solver.solve(ChEES(), start=start))
+            if self._is_done:
+                return
         for name, sampler in (("nuts", NUTS()), ("nuts with shorter steps", _CAUTIOUS)):
             modes = (self._best and self._best.result.missed_modes) or ()
             elsewhere = tuple(mode.position for mode in modes)

@@ -11,12 +11,17 @@ from credibly.common.progress import Progress, progress_bar
 from credibly.errors import CrediblyWarning
 from credibly.methods.method import Method, Run
 from credibly.methods.numerics import numerics
+from credibly.methods.registry import check_suits
 from credibly.methods.target import Target
 from credibly.results.result import Result
+from credibly.trust import biased
 from credibly.trust.approximations import judge
 from credibly.trust.chains import Examination
 from credibly.trust.unchecked import unchecked
 from credibly.verdict import Verdict
+
+_JUDGES = {"biased": biased.judge}
+"""For the results that name their kind of evidence."""
 
 
 class Outcome(NamedTuple):
@@ -54,11 +59,14 @@ class Solver:
 
     def solve(self, method: Method, **changes: Any) -> Result:
         """`changes` are to the `Run`."""
+        check_suits(method, self.target)
         return method._solve(self.target, replace(self.run, **changes))
 
     def judged(self, result: Result, *, patient: bool = True) -> Outcome:
         if not self.run.check:
             return Outcome(result, unchecked(result))
+        if own := _JUDGES.get(result.record.get("evidence", "")):
+            return Outcome(*own(result, self.target, self.run))
         if result.is_approximation:
             return Outcome(*judge(result, self.target, self.run, patient=patient))
         return Outcome(result, self.examine(result).verdict)

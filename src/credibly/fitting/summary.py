@@ -28,6 +28,7 @@ def _describe(values: NDArray[np.float64], of_chains: bool) -> NDArray[np.float6
 
 def figures(scalars: Scalars, entries: NDArray[np.intp] | None = None) -> NDArray[np.float64]:
     """A row of `COLUMNS` for each of `entries`, or else for all."""
+    scalars = scalars.nested()
     blocks = (_describe(values, scalars.are_chains) for values in scalars.blocks(entries))
     return np.concatenate([np.empty((0, len(COLUMNS))), *blocks])
 

@@ -1,7 +1,7 @@
 """What `fit` and a method say to each other."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
@@ -45,6 +45,16 @@ class Method(Protocol):
     def _solve(self, target: Target, run: Run) -> Result: ...
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {k if isinstance(k, str) else ", ".join(k): _plain(v) for k, v in value.items()}
+    if isinstance(value, Method):
+        return {value.name: plain(value)}
+    if callable(value):
+        return getattr(value, "__name__", type(value).__name__)
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def plain(method: Any) -> dict[str, Any]:
-    """The options as JSON can hold them."""
-    return {k: v.item() if isinstance(v, np.generic) else v for k, v in asdict(method).items()}
+    """The options as JSON can hold them. A function is its name."""
+    return {field.name: _plain(getattr(method, field.name)) for field in fields(method)}

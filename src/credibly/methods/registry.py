@@ -4,16 +4,38 @@ from typing import Any
 
 from credibly.common.options import with_options
 from credibly.errors import InputError, listed, unknown
+from credibly.methods.mcmc.chees import ChEES
+from credibly.methods.mcmc.gibbs import Gibbs
+from credibly.methods.mcmc.hmc import HMC
+from credibly.methods.mcmc.mala import MALA
+from credibly.methods.mcmc.metropolis import Metropolis
 from credibly.methods.mcmc.nuts import NUTS
 from credibly.methods.mcmc.sampler import Sampler
+from credibly.methods.mcmc.ula import ULA
 from credibly.methods.method import Method
+from credibly.methods.target import Target
 from credibly.methods.variational.laplace import MAP, Laplace
 from credibly.methods.variational.pathfinder import Pathfinder
 from credibly.methods.variational.svgd import SVGD
 from credibly.methods.variational.vi import VI
+from credibly.modeling.protocols import Density, Differentiable
 
 METHODS: dict[str, Any] = {
-    method.name: method for method in (NUTS, MAP, Laplace, Pathfinder, VI, SVGD)
+    method.name: method
+    for method in (
+        NUTS,
+        HMC,
+        ChEES,
+        MALA,
+        ULA,
+        Metropolis,
+        Gibbs,
+        MAP,
+        Laplace,
+        Pathfinder,
+        VI,
+        SVGD,
+    )
 }
 
 
@@ -31,14 +53,41 @@ def configured(method: Any, options: dict[str, Any]) -> Method:
     return with_options(method, options, general)
 
 
-def check_suits(method: Method, model: Any) -> None:
-    """Raise unless `model` offers what `method` needs."""
-    if isinstance(model, method.needs):
+def check_is_model(model: Any) -> None:
+    if not isinstance(model, Density):
+        raise InputError(
+            f"fit takes a model, not {type(model).__name__}. Make one with from_numpyro, "
+            "from_formula, from_likelihood or from_density."
+        )
+
+
+def _suits(method: Any, target: Target) -> bool:
+    if method.needs is Differentiable:
+        return target.has_gradient
+    if target.model.layout.lattices and not getattr(method, "_moves_discrete", False):
+        return False
+    return isinstance(target.model, method.needs)
+
+
+def check_suits(method: Method, target: Target) -> None:
+    """Raise unless the model offers what `method` needs."""
+    if _suits(method, target):
         return
-    suitable = [repr(name) for name, other in METHODS.items() if isinstance(model, other.needs)]
-    if suitable:
-        raise InputError(f"{method.name!r} cannot fit this model. These can: {listed(suitable)}.")
+    cause = ""
+    if lattices := target.model.layout.lattices:
+        cause = (
+            f", as {listed(map(repr, lattices))} {'are' if len(lattices) > 1 else 'is'} discrete"
+        )
+    elif method.needs is Differentiable:
+        cause = ", which has no gradient"
+    suitable = [repr(name) for name, other in METHODS.items() if _suits(other, target)]
     raise InputError(
-        f"fit takes a model, not {type(model).__name__}. Make one with from_numpyro, from_formula, "
-        "from_likelihood or from_density."
+        f"{method.name!r} cannot fit this model{cause}. These can: "
+        f"{listed(suitable, len(METHODS))}."
     )
+
+
+def usual_sampler(target: Target) -> str:
+    if target.model.layout.lattices:
+        return "gibbs"
+    return "nuts" if target.has_gradient else "metropolis"

@@ -19,9 +19,13 @@ def find_starts(
     """A position for each chain, and the gradient there."""
     centre, tries = model.centre(), max(2 * chains, _FEWEST_TRIES)
     found: list[tuple[Floats, Floats]] = []
-    failed = []
+    failed, layout = [], model.layout
+    is_count = np.isin(layout.owners, [k for k, v in layout.lattices.items() if v.high is None])
     for radius in _RADII:
-        positions = centre + rng.uniform(-radius, radius, (tries, len(centre)))
+        offsets = rng.uniform(-radius, radius, (tries, len(centre)))
+        if radius > 1:  # latent counts must often all exceed the observed ones
+            offsets[:, is_count] = (3 * radius + offsets[:, is_count]) / 4
+        positions = centre + offsets
         log_densities, gradients = evaluate(positions)
         best_first = np.argsort(-log_densities, kind="stable")
         found += [(positions[n], gradients[n]) for n in best_first if log_densities[n] > -np.inf]

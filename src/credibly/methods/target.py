@@ -1,5 +1,6 @@
 """A model traced once, into the graphs that methods compile."""
 
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cached_property
 from math import prod
@@ -15,6 +16,7 @@ from credibly.compiler.cost import operations
 from credibly.compiler.graph import Graph
 from credibly.compiler.simplify import trace
 from credibly.errors import InputError
+from credibly.methods.callbacks import Callbacks
 from credibly.methods.evaluator import Evaluator, by_differences
 from credibly.methods.numerics import Floats, collector_paused
 from credibly.modeling.protocols import Density, Opaque, total, traced_part
@@ -37,7 +39,7 @@ class Target:
         """`natural` leaves out the Jacobian, for the mode on the parameters' own scale."""
         self.model, self.size, self.evaluations = model, model.layout.size, 0
         self._natural = natural
-        self.has_gradient = not isinstance(model, Opaque)
+        self.callbacks = Callbacks()
         if self.size == 0:
             raise InputError("The model has no parameter to infer: every site is observed.")
 
@@ -62,12 +64,59 @@ class Target:
         return Graph(whole.inputs, whole.nodes, whole.outputs[:1])
 
     @cached_property
-    def gradient(self) -> Graph:
-        """From a position to the log density and its gradient."""
-        density = self.density
-        differentiated = jax.value_and_grad(lambda position: density.bind()(position)[0])
+    def values(self) -> Graph:
+        """From a position to each of the `variables`."""
+        whole = self._traced[0]
+        return whole.select(whole.outputs[1:])
+
+    def _final(self, function: Callable[[jax.Array], Any]) -> Graph:
         with collector_paused(), tracing():
-            return trace(differentiated, (self.size,), final=True)
+            return trace(function, (self.size,), final=True)
+
+    @cached_property
+    def _derivative(self) -> Graph | None:
+        density = self.density
+        try:
+            return self._final(jax.value_and_grad(lambda position: density.bind()(position)[0]))
+        except InputError:
+            raise
+        except (ValueError, NotImplementedError):  # a while loop, or a callback
+            return None
+
+    @cached_property
+    def _flat(self) -> Graph:
+        density = self.density
+        return self._final(lambda position: (density.bind()(position)[0], np.zeros(self.size)))
+
+    @property
+    def is_differentiable(self) -> bool:
+        """In the parameters that are continuous."""
+        return not isinstance(self.model, Opaque) and self._derivative is not None
+
+    @property
+    def has_gradient(self) -> bool:
+        return not self.model.layout.lattices and self.is_differentiable
+
+    @property
+    def gradient(self) -> Graph:
+        """From a position to the traced log density and its gradient, or 0 if there is none."""
+        return (self.is_differentiable and self._derivative) or self._flat
+
+    @cached_property
+    def level(self) -> Graph:
+        """As `gradient`, always with 0. That of an `Opaque` model makes `callbacks`."""
+        if not isinstance(model := self.model, Opaque):
+            return self._flat
+        whole, names = self._traced
+
+        def rest(jacobian: Floats, *values: Any) -> list[Any]:
+            is_usable = np.isfinite(jacobian) and all(np.isfinite(v).all() for v in values)
+            params = {name: value[()] for name, value in zip(names, values, strict=True)}
+            return [jacobian + model.log_density(params) if is_usable else -np.inf]
+
+        return self._final(
+            lambda x: (*self.callbacks.call(rest, [()], *whole.bind()(x)), np.zeros(self.size))
+        )
 
     @cached_property
     def work(self) -> float:
@@ -105,7 +154,7 @@ class Target:
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        return Evaluator(self.gradient)
+        return Evaluator(self.gradient if self.has_gradient else self._flat)
 
     def evaluate(self, positions: Floats) -> tuple[Floats, Floats]:
         """The log density and gradient at each position; `-inf` where either is not finite.
@@ -132,8 +181,7 @@ class Target:
 
     def constrainer(self, rows: int) -> "Constrainer":
         """Starts to compile the map from positions to variables, `rows` positions at a time."""
-        whole, names = self._traced
-        return Constrainer(whole.select(whole.outputs[1:]), names, rows)
+        return Constrainer(self.values, list(self.variables), rows)
 
 
 class Constrainer:

@@ -14,7 +14,7 @@ from credibly.errors import InputError, unknown
 from credibly.modeling.arguments import as_numbers, check_function, check_names
 from credibly.modeling.precision import upcast
 from credibly.modeling.protocols import Axes, Evaluation, Term, total
-from credibly.modeling.supports import bijection, constrain_all, layout_of
+from credibly.modeling.supports import constrain_all, layout_of, release, release_all
 from credibly.modeling.tracing import tracing
 
 
@@ -41,18 +41,14 @@ class _Parameters:
         self.axes = Axes()
         with tracing():
             self.layout = layout_of(self._supports, {name: v.shape for name, v in init.items()})
-            self._centre = np.concatenate([self._free(name, v).ravel() for name, v in init.items()])
+            self._centre = np.concatenate([self._free(name, v) for name, v in init.items()])
 
     def _free(self, name: str, value: Any) -> Any:
         support = self._supports[name]
-
-        def invert() -> tuple[Any, Any]:
-            natural = jnp.asarray(value)
-            return support(natural), bijection(name, support).inv(natural)
-
+        point = value + 0.5 * (name in self.layout.lattices)
         # Tracing folds the common transforms in NumPy, where a direct call would compile them.
-        inside, free = map(np.asarray, trace(invert, final=True).bind()())
-        if not (inside.all() and np.isfinite(free).all()):
+        (free,) = trace(lambda: release(name, support, jnp.asarray(point)), final=True).bind()()
+        if not np.isfinite(free := np.asarray(free)).all():
             raise InputError(
                 f"init[{name!r}] is {value}, which is not strictly inside {support!r}. "
                 "Give a finite value there, on the natural scale."
@@ -64,6 +60,9 @@ class _Parameters:
 
     def constrain(self, position: jax.Array) -> Evaluation:
         return constrain_all(self.layout, self._supports, position)
+
+    def position_of(self, params: Mapping[str, Any]) -> jax.Array:
+        return release_all(self.layout, self._supports, params)
 
     def log_jacobian(self, position: jax.Array) -> Any:
         return total(self.constrain(position).terms)
@@ -106,7 +105,7 @@ def from_density(
         init: A value of each parameter. It gives the shapes, and chains start around it.
         supports: A NumPyro constraint for each parameter that is not free to take any value.
         jittable: `False` takes any Python code, such as SciPy's, and gives it NumPy arrays. It has
-            no gradient then, which rules out `"nuts"` and `"svgd"`.
+            no gradient then, so its sampler is `"metropolis"`.
     """
     check_flag("jittable", jittable)
     kind = DensityModel if jittable else OpaqueModel

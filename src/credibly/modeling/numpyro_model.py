@@ -1,6 +1,6 @@
 """A model from an unchanged NumPyro program."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -13,12 +13,14 @@ from numpyro.distributions import Unit
 
 from credibly.errors import InputError
 from credibly.modeling.arguments import blaming_containers
+from credibly.modeling.centring import as_written, location_and_log_scale
 from credibly.modeling.handler import Address, Supply, address_of
+from credibly.modeling.lattice import Lattice, lattice_of
 from credibly.modeling.numpyro_draws import AtDraws, is_among, is_observation
 from credibly.modeling.precision import upcast, warn_of_lost_precision
-from credibly.modeling.protocols import Axes, Evaluation, Layout, Term, total
+from credibly.modeling.protocols import Axes, Evaluation, Layout, Placement, Term, total
 from credibly.modeling.sites import Site, check_latent, check_observation, plate_names, scan_index
-from credibly.modeling.supports import bijection, constrain
+from credibly.modeling.supports import constrain, free_shape, release
 from credibly.modeling.tracing import UNTRACEABLE, tracing
 
 # A Jacobian leaves `scan` and `cond` as a deterministic site which, unlike a factor, is not
@@ -32,13 +34,13 @@ class _Jacobian(Term):
 
 def _free_shape(site: Site) -> tuple[int, ...]:
     shape = site["fn"].shape(site["kwargs"].get("sample_shape", ()))
-    return tuple(bijection(site["name"], site["fn"].support).inverse_shape(shape))
+    return free_shape(site["name"], site["fn"].support, shape)
 
 
 def _changed(name: str) -> InputError:
     return InputError(
-        f"{name!r} is not as it was when the model was built: the data have changed its shape or "
-        "its presence. Call from_numpyro again."
+        f"{name!r} is not as it was when the model was built: the data have changed its shape, "
+        "its presence or its range. Call from_numpyro again."
     )
 
 
@@ -71,15 +73,17 @@ class NumPyroModel(AtDraws):
 
     def _find_shapes(self, zero: jax.Array) -> None:
         free: dict[Address, tuple[int, ...]] = {}
-        scanned = set()
+        scanned, lattices = set(), dict[Address, Lattice]()
 
         def placeholder(address: Address, site: Site) -> Any:
             check_latent(site)
             free[address] = _free_shape(site)
             if scan_index(site) is not None:
                 scanned.add(address)
-            transform = bijection(site["name"], site["fn"].support)
-            return transform(jnp.full(free[address], zero, float))
+            name, support = site["name"], site["fn"].support
+            if lattice := lattice_of(name, support):
+                lattices[address] = lattice
+            return constrain(name, support, jnp.full(free[address], zero, float))[0]
 
         sites = self._run(placeholder)
         self._names: dict[Address, str] = {}
@@ -91,7 +95,7 @@ class NumPyroModel(AtDraws):
                 shapes[name] = (*steps, *free[address])
             elif site["type"] == "sample":
                 check_observation(site)
-        self.layout = Layout(shapes)
+        self.layout = Layout(shapes, {self._names[a]: lattice for a, lattice in lattices.items()})
         self._observed = [
             n for n, site in sites.items() if n not in shapes and is_observation(site)
         ]
@@ -109,8 +113,39 @@ class NumPyroModel(AtDraws):
     def log_jacobian(self, position: jax.Array) -> Any:
         return total(term for term in self.evaluate(position).terms if type(term) is _Jacobian)
 
+    def position_of(self, params: Mapping[str, Any]) -> jax.Array:
+        lattices, names = self.layout.lattices, self.layout.shapes
+        values: dict[str, Any] = {
+            k: jnp.floor(params[k]).astype(int) if k in lattices else params[k] for k in names
+        }
+        sites = self._sites(values)
+        return jnp.concatenate([release(k, sites[k]["fn"].support, params[k]) for k in names])
+
     def evaluate(self, position: jax.Array) -> Evaluation:
-        parts = self.layout.split(position)
+        return self._evaluate(self.layout.split(position), lambda name, site, free: free)
+
+    def evaluate_centred(self, position: jax.Array, centring: Any) -> tuple[Evaluation, Placement]:
+        parts, owners, jacobians = self.layout.split(position), self.layout.owners, []
+        placed = {name: (part, 0.0, 0.0) for name, part in parts.items()}
+
+        def uncentred(name: str, site: Site, free: Any) -> Any:
+            own = centring[np.flatnonzero(owners == name)].reshape(free.shape)
+            is_as_written = isinstance(own, np.ndarray) and (own == 1).all()
+            if not is_as_written and (prior := location_and_log_scale(site["fn"])):
+                free, log_jacobian = as_written(free, own, *prior)
+                placed[name] = free, *prior
+                jacobians.append(_Jacobian(name, log_jacobian))
+            return free
+
+        terms, values = self._evaluate(parts, uncentred)
+        rows = [[jnp.broadcast_to(x, parts[k].shape).ravel() for x in placed[k]] for k in parts]
+        columns = (jnp.concatenate(column, dtype=float) for column in zip(*rows, strict=True))
+        return Evaluation(terms + jacobians, values), Placement(*columns)
+
+    def _evaluate(
+        self, parts: Mapping[str, jax.Array], moved: Callable[[str, Site, Any], Any]
+    ) -> Evaluation:
+        """`moved` changes the free coordinates of each site that is in no `scan` or `cond`."""
         terms: list[Term] = []
 
         def natural(address: Address, site: Site) -> Any:
@@ -118,8 +153,11 @@ class NumPyroModel(AtDraws):
                 raise _changed(site["name"])
             name, index = self._names[address], scan_index(site)
             free = parts[name] if index is None else parts[name][index]
-            if free.shape != _free_shape(site):
+            lattice = lattice_of(name, site["fn"].support)
+            is_same = lattice is None or lattice.equals(self.layout.lattices.get(name))
+            if free.shape != _free_shape(site) or not is_same:
                 raise _changed(name)
+            free = free if address.flow else moved(name, site, free)
             # The support is read afresh, because it may depend on other parameters.
             value, log_jacobian = constrain(name, site["fn"].support, free)
             if address.flow:
@@ -152,6 +190,6 @@ class NumPyroModel(AtDraws):
 def from_numpyro(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> NumPyroModel:
     """A model from a NumPyro function and the arguments to call it with.
 
-    The arguments are read again at each fit. Discrete latent sites are refused: sum them out.
+    The arguments are read again at each fit. Discrete latent sites are fitted by `"gibbs"`.
     """
     return NumPyroModel(fn, args, kwargs)

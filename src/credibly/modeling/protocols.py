@@ -12,12 +12,16 @@ import numpy as np
 from jax import lax
 from numpy.typing import NDArray
 
+from credibly.modeling.lattice import Lattice
+
 
 @dataclass(frozen=True)
 class Layout:
     """Where each parameter lies in a *position*: one flat vector, free of constraints."""
 
     shapes: Mapping[str, tuple[int, ...]]
+    lattices: Mapping[str, Lattice] = field(default_factory=dict)
+    """Of the parameters that are discrete."""
 
     @property
     def size(self) -> int:
@@ -91,6 +95,28 @@ class Opaque(Density, Protocol):
         """The part that JAX can trace: the parameters, with their Jacobians as the terms."""
 
     def log_density(self, params: Mapping[str, NDArray[np.float64]]) -> float: ...
+
+
+@runtime_checkable
+class Invertible(Protocol):
+    def position_of(self, params: Mapping[str, Any]) -> jax.Array:
+        """From the natural scale, with a point in its cell for a discrete value; NaN if outside."""
+
+
+class Placement(NamedTuple):
+    """Of each coordinate of a position: its value as written, and its prior's place and width."""
+
+    free: Any
+    location: Any
+    log_scale: Any
+
+
+@runtime_checkable
+class Hierarchical(Protocol):
+    """Knows which of its priors have a location and a scale."""
+
+    def evaluate_centred(self, position: jax.Array, centring: Any) -> tuple[Evaluation, Placement]:
+        """As `evaluate`, in coordinates between the non-centred (0) and the centred (1) form."""
 
 
 @runtime_checkable

@@ -7,18 +7,12 @@ import jax.numpy as jnp
 from numpyro.distributions import biject_to
 
 from credibly.errors import InputError
+from credibly.modeling.lattice import lattice_of
 from credibly.modeling.protocols import Evaluation, Layout, Term
 
 
 def bijection(name: str, support: Any) -> Any:
-    """The transform from free coordinates onto `support`."""
-    if getattr(support, "is_discrete", False):
-        raise InputError(
-            f"{name!r} is a discrete parameter, and gradients cannot move it. Sum it out: use "
-            "dist.MixtureSameFamily for a mixture, or add the logsumexp over its values with "
-            "numpyro.factor. If it is data, pass it as obs=; if it is a prediction, draw it after "
-            "the fit."
-        )
+    """The transform from free coordinates onto a continuous `support`."""
     try:
         return biject_to(support)
     except NotImplementedError:
@@ -31,20 +25,39 @@ def bijection(name: str, support: Any) -> Any:
 
 def constrain(name: str, support: Any, free: Any) -> tuple[Any, Any]:
     """The value on `support`, and the log of the Jacobian's determinant."""
+    if lattice := lattice_of(name, support):
+        point, slopes = lattice.spread_out(free)
+        value = jnp.floor(point).astype(int)
+        return value, jnp.sum(slopes) + jnp.sum(jnp.where(support(value), 0.0, -jnp.inf))
     transform = bijection(name, support)
     value = transform(free)
     return value, jnp.sum(transform.log_abs_det_jacobian(free, value))
 
 
+def release(name: str, support: Any, value: Any) -> Any:
+    """The inverse of `constrain`, as one vector. A discrete value comes as a point in its cell."""
+    if lattice := lattice_of(name, support):
+        free, inside = lattice.free(value), support(jnp.floor(value))
+    else:
+        free, inside = bijection(name, support).inv(value), support(value)
+    return jnp.where(jnp.all(inside), jnp.ravel(free), jnp.nan)
+
+
+def free_shape(name: str, support: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+    if lattice_of(name, support):
+        return shape
+    transform = bijection(name, support)
+    if len(shape) < transform.codomain.event_dim:
+        raise InputError(f"{name!r} has shape {shape}: too few axes for {support!r}.")
+    return tuple(transform.inverse_shape(shape))
+
+
 def layout_of(supports: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> Layout:
     """The layout of parameters with these natural shapes."""
-    free = {}
-    for name, shape in shapes.items():
-        transform = bijection(name, supports[name])
-        if len(shape) < transform.codomain.event_dim:
-            raise InputError(f"{name!r} has shape {shape}: too few axes for {supports[name]!r}.")
-        free[name] = tuple(transform.inverse_shape(shape))
-    return Layout(free)
+    return Layout(
+        {name: free_shape(name, supports[name], shape) for name, shape in shapes.items()},
+        {name: lattice for name in shapes if (lattice := lattice_of(name, supports[name]))},
+    )
 
 
 def constrain_all(layout: Layout, supports: Mapping[str, Any], position: Any) -> Evaluation:
@@ -54,3 +67,8 @@ def constrain_all(layout: Layout, supports: Mapping[str, Any], position: Any) ->
         evaluation.values[name], log_jacobian = constrain(name, supports[name], free)
         evaluation.terms.append(Term(name, log_jacobian))
     return evaluation
+
+
+def release_all(layout: Layout, supports: Mapping[str, Any], params: Mapping[str, Any]) -> Any:
+    """The position of `params`."""
+    return jnp.concatenate([release(name, supports[name], params[name]) for name in layout.shapes])

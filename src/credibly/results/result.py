@@ -86,6 +86,21 @@ class Result:
         chains, draws = next(iter(self.draws.values())).shape[:2]
         return chains * draws
 
+    def nested(self) -> "Result":
+        """With the chains that share a start end to end, so that its R-hat is the nested one.
+
+        Margossian, Hoffman, Sountsov, Riou-Durand, Vehtari and Gelman (2024).
+        """
+        if not (groups := self.record.get("superchains")):
+            return self
+
+        def joined(arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+            return {
+                k: v.reshape(groups, self.count // groups, *v.shape[2:]) for k, v in arrays.items()
+            }
+
+        return replace(self, draws=joined(self.draws), statistics=joined(self.statistics))
+
     def pooled(self, most: int | None = None) -> Draws:
         """The chains end to end, thinned evenly to at most so many draws."""
         kept: Any = slice(None)

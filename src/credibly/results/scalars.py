@@ -21,6 +21,9 @@ class Scalars:
         self._starts = np.cumsum([0, *(prod(v.shape[2:]) for v in result.draws.values())])
         self.chains, self.draws = next(iter(result.draws.values())).shape[:2]
 
+    def nested(self) -> "Scalars":
+        return Scalars(self._result.nested())
+
     def __len__(self) -> int:
         return int(self._starts[-1])
 

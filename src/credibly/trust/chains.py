@@ -21,6 +21,7 @@ _MOST_R_HAT, _MOST_R_HAT_OF_MANY, _MANY, _BAD_R_HAT = 1.01, 1.02, 100, 1.1
 _MOST_DIVERGENT, _BAD_DIVERGENT, _HOPELESS_DIVERGENT = 0.0025, 0.1, 0.2
 _LEAST_ENERGY_FRACTION = 0.3
 _MOST_SATURATED = 0.1
+_MOST_ROUNDING, _BAD_ROUNDING = 0.1, 1.0
 _CONFIDENCE = 0.99
 _OPENING = 10  # draws
 
@@ -33,7 +34,9 @@ class Examination:
     """The evidence on one result."""
 
     def __init__(self, result: Result) -> None:
-        self.result, self._scalars = result, Scalars(result)
+        nested = result.nested()
+        self.result, self._scalars, self._statistics = result, Scalars(nested), nested.statistics
+        self._r_hat = "R-hat" if nested is result else "nested R-hat"
         self._total = self._scalars.chains * self._scalars.draws
         self._error: float | None = None
         self._judge(thorough=False)
@@ -90,15 +93,17 @@ class Examination:
         if len(precision.entries):
             self._error = precision.largest_error(0.5)
             findings += [*self._mixing(), *self._geometry(), *self._modes(), *self._beyond()]
+            findings += self._rounding()
         if all(finding.level == "good" for finding in findings):
             findings.insert(0, self._assurance())
         return [*findings, *self._remarks()]
 
     def _assurance(self) -> Finding:
         agreement = "The chains agree" if self._scalars.chains > 1 else "The chain is stable"
+        r_hat = np.nanmax(self._precision.diagnostics.r_hat)
         return Finding(
             "good",
-            f"{agreement} (R-hat {np.nanmax(self._precision.diagnostics.r_hat):.3f} at most, ESS "
+            f"{agreement} ({self._r_hat} {r_hat:.3f} at most, ESS "
             f"{self._lowest_ess:,.0f} at least), and a short search found no other mode. "
             "This judges the computation, not the model.",
         )
@@ -123,9 +128,10 @@ class Examination:
         if (worst := np.nanmax(r_hat, initial=1)) > _BAD_R_HAT:
             yield Finding(
                 level,
-                f"The chains disagree about {self._names(r_hat > _BAD_R_HAT, r_hat)} (R-hat "
-                f"{worst:.3g}). If more draws do not help, the posterior has several modes or is "
-                "improper: give every parameter a proper prior, and order labels that can swap.",
+                f"The chains disagree about {self._names(r_hat > _BAD_R_HAT, r_hat)} "
+                f"({self._r_hat} {worst:.3g}). If more draws do not help, the posterior has "
+                "several modes or is improper: give every parameter a proper prior, order labels "
+                "that can swap, or use 'smc'.",
             )
         elif self._lowest_ess < _FEWEST_ESS:
             names = self._names(self._ess < _FEWEST_ESS, -self._ess)
@@ -137,8 +143,8 @@ class Examination:
         elif worst > most:
             yield Finding(
                 level,
-                f"The chains do not yet agree about {self._names(r_hat > most, r_hat)} (R-hat "
-                f"{worst:.3f}, above {most}). {self._more_draws}",
+                f"The chains do not yet agree about {self._names(r_hat > most, r_hat)} "
+                f"({self._r_hat} {worst:.3f}, above {most}). {self._more_draws}",
             )
         elif (limit := precision.largest_error(_CONFIDENCE)) > TOLERANCE:
             errors = np.fmax(precision.location, precision.spread)
@@ -158,21 +164,23 @@ class Examination:
         return bool(self.result.record.get("interrupted"))
 
     def _geometry(self) -> Iterator[Finding]:
-        statistics = self.result.statistics
+        statistics = self._statistics
         if count := int(statistics["diverging"].sum()):
             share, opening = count / self._total, f"{count:,} of {self._total:,} draws diverged"
             if share <= _MOST_DIVERGENT:
                 yield Finding("good", f"{opening}, which is too few to matter.")
             else:
-                is_cautious = statistics["acceptance_rate"].mean() > 0.98
+                accept = 0.999 if statistics["acceptance_rate"].mean() > 0.98 else 0.99
+                has_option = "target_accept" in self.result.record.get("options", ["target_accept"])
+                caution = f"; or set target_accept={accept}" if has_option else ""
                 yield Finding(
                     "bad" if share > _BAD_DIVERGENT else "doubtful",
                     f"{opening}{self._where(statistics['diverging'])}, so the chains may miss part "
-                    f"of the posterior. {_REPARAMETERISE}; declare any hard limit as a support; or "
-                    f"set target_accept={0.999 if is_cautious else 0.99}.",
+                    f"of the posterior. {_REPARAMETERISE}; declare any hard limit as a support"
+                    f"{caution}.",
                     lasting=share > 2 * _MOST_DIVERGENT,
                 )
-        energy = statistics["energy"]
+        energy = statistics["energy"]  # NaN from a kernel without momentum, which passes
         fraction = np.median((np.diff(energy) ** 2).mean(axis=1) / energy.var(axis=1))
         if fraction < _LEAST_ENERGY_FRACTION:
             yield Finding(
@@ -219,7 +227,19 @@ class Examination:
                 lasting=True,
             )
 
+    def _rounding(self) -> Iterator[Finding]:
+        if (noise := self.result.record.get("rounding", 0)) > _MOST_ROUNDING:
+            yield Finding(
+                "bad" if noise > _BAD_ROUNDING else "doubtful",
+                f"Rounding to float32 moves the log density by about {noise:.2g}, which spoils the "
+                "acceptance step. Use precision='float64', or centre and scale the data.",
+                lasting=True,
+            )
+
     def _remarks(self) -> Iterator[Finding]:
+        if names := self.result.record.get("recentred"):
+            reason = f"The sampler non-centred {listed(names, NAMED)} to avoid a funnel."
+            yield Finding("good", reason)
         if (heavy := self._precision.heavy).any():
             yield Finding(
                 "good",
@@ -227,6 +247,6 @@ class Examination:
                 "median and the central 68% interval are judged, not the mean and the sd.",
             )
         steps, most = self.result.statistics["n_steps"], self.result.record["max_steps"]
-        if (share := np.mean(steps >= most)) > _MOST_SATURATED:
+        if self.result.method == "nuts" and (share := np.mean(steps >= most)) > _MOST_SATURATED:
             reason = f"{share:.0%} of trajectories reached max_depth, which slows the chains."
             yield Finding("good", reason)

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from credibly.methods.mcmc import scouts, short
 from credibly.methods.mcmc.metric import MAX_RANK, Metric
-from credibly.methods.mcmc.warmup import Chains
+from credibly.methods.mcmc.warmup import Chains, memory
 from credibly.methods.numerics import Floats, Stage, stream
 from credibly.methods.target import Target
 from credibly.methods.variational.beginning import other_modes
@@ -61,11 +61,6 @@ class Reference(NamedTuple):
         return self.weights.shape[1] == 1
 
 
-def _memory(values: Floats) -> float:
-    """The largest share of a coordinate's variance that lies between chains."""
-    return float(np.fmax.reduce(values.mean(axis=1).var(axis=0, ddof=1) / values.var(axis=(0, 1))))
-
-
 def references(
     target: Target, origin: Origin, seed: int, *, patient: bool, notes: dict[str, float]
 ) -> Generator[Reference, None, None]:
@@ -101,7 +96,7 @@ def _by_chains(target: Target, draws: Floats, metric: Metric, seed: int) -> Iter
             positions, levels, flaw = segment.positions, segment.statistic("lp"), None
             if (share := segment.statistic("diverging").mean()) > _MOST_DIVERGENT:
                 flaw = f"{share:.1%} of their steps diverged"
-            if not _memory(np.concatenate([positions, levels[..., None]], 2)) < _MOST_MEMORY:
+            if not memory(np.concatenate([positions, levels[..., None]], 2)) < _MOST_MEMORY:
                 flaw = "they had not forgotten their starts"
             source = f"{short.CHAINS} exact chains that started from it"
             weights = np.full(levels.shape, 1 / levels.size)

@@ -10,11 +10,13 @@ import numpy as np
 
 from credibly.common.atomic import check_writable, replacing
 from credibly.errors import InputError, listed
+from credibly.methods.forms import Form
 from credibly.methods.mcmc.history import History
 from credibly.methods.mcmc.metric import Floats, Metric
 from credibly.methods.mcmc.warmup import Chains
+from credibly.methods.target import Target
 
-FORMAT, VERSION = "credibly-checkpoint", 1
+FORMAT, VERSION = "credibly-checkpoint", 2
 _MOST_TIME_WRITING = 0.1
 _ADVICE = "Delete it or give another path to start afresh."
 
@@ -26,9 +28,11 @@ class Checkpoint:
     it outlasts an upgrade of JAX, and it sees data that the model reads from anywhere.
     """
 
-    def __init__(self, path: Path, settings: dict[str, Any], signature: Floats) -> None:
+    def __init__(
+        self, path: Path, settings: dict[str, Any], signature: Floats, target: Target
+    ) -> None:
         check_writable(path)
-        self._path, self._signature = path, signature
+        self._path, self._signature, self._target = path, signature, target
         self._settings = json.loads(json.dumps(settings))
         self._next_due = 0.0
 
@@ -52,6 +56,7 @@ class Checkpoint:
             "step_sizes": chains.step_sizes,
             "stranded": chains.stranded,
             **chains.metric._asdict(),
+            **({"centring": chains.form.centring} if chains.form else {}),
             "visited": history.visited,
             "statistics": history.statistics[:, :count],
             **{f"variable_{n}": v[:, :count] for n, v in enumerate(history.variables.values())},
@@ -88,6 +93,7 @@ class Checkpoint:
             arrays["stranded"],
             header["evaluations"],
             header["least_effort"],
+            Form(self._target, arrays["centring"]) if "centring" in arrays else None,
         )
         names, statistics = self._settings["variables"], arrays["statistics"]
         variables = {name: arrays[f"variable_{n}"] for n, name in enumerate(names)}

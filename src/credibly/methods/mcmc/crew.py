@@ -17,7 +17,7 @@ class Crew:
     """Each chain draws from a stream that its name fixes, so threads do not affect the draws."""
 
     def __init__(self, program: Program, seed: int) -> None:
-        self.program, self._seed = program, seed
+        self.program, self.seed = program, seed
         self._pool = ThreadPoolExecutor(cores(), thread_name_prefix="credibly-chain")
         self._leaving = threading.Event()
 
@@ -35,7 +35,7 @@ class Crew:
         return crew
 
     def rng(self, *name: int) -> np.random.Generator:
-        return stream(self._seed, *name)
+        return stream(self.seed, *name)
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return list(self._pool.map(function, items))
@@ -50,7 +50,7 @@ class Crew:
         count: int,
     ) -> Segment:
         """`count` draws from each of `positions`, with a leading axis for the chain."""
-        together = Segment.empty(len(positions), count, self.program.target.size)
+        together = Segment.empty(len(positions), count, positions.shape[1], *step_sizes.shape[1:])
 
         def advance(chain: int) -> None:
             start, rng, done = positions[chain], self.rng(*name, chain), 0

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from math import ceil
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     from credibly.methods.mcmc.sampler import Sampler
 
 _FIRST_CHECK = 2000  # draws of all chains together
-_FEWEST_AT_FIRST_CHECK = 250  # of each chain
-_UNCHECKED_DRAWS = 1000
+_MOST_VISITED = 8000
 _MOST_BYTES_BY_DEFAULT = 2e9
 _MOST_KEPT_NUMBERS = 4e6  # of the positions, which only compression needs
 _SPARE = 1.15  # a check costs time, so aim a little past the estimate
@@ -30,11 +29,11 @@ _OF_LENGTH_ONLY = ("draws", "max_evaluations")
 
 
 def sample(sampler: "Sampler", target: Target, run: Run) -> Result:
-    target.check_room(sampler.chains * (sampler.draws or _FEWEST_AT_FIRST_CHECK))
+    target.check_room(sampler.chains * (sampler.draws or sampler._fewest_draws))
     with collector_paused():
-        program = sampler._program(target)
+        crew = sampler._crew(target, run.seed)
     most_draws = int(_MOST_BYTES_BY_DEFAULT / max(sampler.chains * target.draw_bytes, 1))
-    with Crew(program, run.seed) as crew:
+    with crew:
         return _Driver(sampler, crew, run, most_draws).sample()
 
 
@@ -43,8 +42,8 @@ class _Driver:
 
     def __init__(self, sampler: "Sampler", crew: Crew, run: Run, most_draws: int) -> None:
         self._sampler, self._crew, self._run, self._most_draws = sampler, crew, run, most_draws
-        self._target, self._chunk = crew.program.target, crew.program.rows
-        self._constrain = self._target.constrain
+        self._target = crew.program.target
+        _ = self._target.constrain  # it compiles during the warm-up
         self._checkpoint = self._open_checkpoint() if run.checkpoint else None
         self._modes: tuple[Mode, ...] | None = None
         self._unbounded: list[str] = []
@@ -54,30 +53,38 @@ class _Driver:
         assert self._run.checkpoint
         program = self._crew.program
         probes = find_starts(self._target.model, program.evaluate, 2, np.random.default_rng(0))[0]
-        values = [*program.evaluate(probes), *self._constrain(probes).values()]
+        values = [*program.evaluate(probes), *self._target.constrain(probes).values()]
         settings = {k: v for k, v in plain(self._sampler).items() if k not in _OF_LENGTH_ONLY}
         settings |= {"method": self._sampler.name, "seed": self._run.seed}
         settings["variables"] = {name: v.shape for name, v in self._target.variables.items()}
         signature = np.concatenate([np.ravel(value) for value in values], dtype=np.float64)
-        return Checkpoint(self._run.checkpoint, settings, signature)
+        return Checkpoint(self._run.checkpoint, settings, signature, self._target)
 
     def sample(self) -> Result:
         resumed = self._checkpoint.read() if self._checkpoint else None
         self._history = resumed or History.empty(
             self._sampler._warm_up(self._crew, self._run), self._target.variables
         )
+        if form := self._history.chains.form:
+            self._crew = self._crew.running(self._sampler._program(form.target))
         try:
             if self._sampler.draws or not self._run.check:
-                return self._draw_up_to(int(self._sampler.draws or _UNCHECKED_DRAWS))
+                return self._draw_up_to(int(self._sampler.draws or 4 * self._sampler._fewest_draws))
             return self._draw_until_enough()
         except KeyboardInterrupt:
             self._save()
             if not self._history.count:
                 raise
             return self._result(self._history, interrupted=True)
+        finally:
+            self._target.evaluations += form.target.evaluations if form else 0
+
+    @property
+    def _chunk(self) -> int:
+        return self._crew.program.rows
 
     def _draw_until_enough(self) -> Result:
-        goal = max(_FIRST_CHECK / self._sampler.chains, _FEWEST_AT_FIRST_CHECK)
+        goal = max(_FIRST_CHECK / self._sampler.chains, self._sampler._fewest_draws)
         while True:
             count = ceil(goal / self._chunk) * self._chunk
             result = self._draw_up_to(count)
@@ -113,7 +120,7 @@ class _Driver:
         kept = sum(piece.shape[1] for piece in self._positions)
         if kept == history.count and kept * chains.positions.size < _MOST_KEPT_NUMBERS:
             self._positions.append(segment.positions)
-        return history.extended(segment, self._constrain(segment.positions))
+        return history.extended(segment, self._crew.program.target.constrain(segment.positions))
 
     def _save(self, *, only_if_due: bool = False) -> None:
         if self._checkpoint:
@@ -123,10 +130,21 @@ class _Driver:
         self._run.progress("Looking for other modes", history.count, history.count)
         log_densities = history.statistics[..., STATISTICS.index("lp")]
         visited = history.visited_by(history.count).reshape(-1, self._target.size)
-        stranded = np.vstack([history.chains.stranded, *self._run.elsewhere])
+        visited = visited[:: -(-len(visited) // _MOST_VISITED)]
+        form, elsewhere = (
+            history.chains.form,
+            np.reshape(self._run.elsewhere, (-1, self._target.size)),
+        )
+        stranded = np.vstack(
+            [history.chains.stranded, form.inward(elsewhere) if form else elsewhere]
+        )
         chains = replace(history.chains, stranded=stranded)
-        found = self._sampler._search(self._crew, chains, visited, log_densities)
-        self._modes, self._unbounded = found
+        modes, self._unbounded = self._sampler._search(self._crew, chains, visited, log_densities)
+        self._modes = tuple(m._replace(position=self._as_written(m.position)) for m in modes)
+
+    def _as_written(self, positions: Any) -> Any:
+        form = self._history.chains.form
+        return form.outward(positions) if form else positions
 
     def _result(self, history: History, *, interrupted: bool = False) -> Result:
         history = history.resized(history.count)
@@ -140,9 +158,13 @@ class _Driver:
             "interrupted": interrupted,
             **self._sampler._notes(self._crew, history.chains),
         }
+        if form := history.chains.form:
+            owners = self._target.model.layout.owners[form.centring < 1]
+            record["recentred"] = list(dict.fromkeys(owners.tolist()))
         origin = Origin(history.visited_by(history.count), THINNING)
         if self._positions:  # or else they are in the run that this one resumes
             origin = Origin(np.concatenate(self._positions, axis=1)[:, : history.count])
+        origin = origin._replace(positions=self._as_written(origin.positions))
         axes = self._target.model.axes
         result = Result(self._sampler.name, history.variables, axes, origin=origin)
         return replace(

@@ -59,7 +59,7 @@ class History:
         end = self.count + segment.positions.shape[1]
         for name, array in self.variables.items():
             array[:, self.count : end] = values[name]
-        self.statistics[:, self.count : end] = segment.statistics
+        self.statistics[:, self.count : end] = segment.statistics[..., : len(STATISTICS)]
         visited = self.visited
         if room := _MOST_VISITED - visited.shape[1]:
             thinned = segment.positions[:, -self.count % THINNING :: THINNING]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -15,6 +16,9 @@ LogDensityAndGradient = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
 
 UNEVALUATED = -1e300
 """The log density of a point that no kernel has seen. Every finite proposal beats it."""
+DIVERGENCE = 1000.0
+"""The error in energy at which an integrator has failed."""
+_INCREMENT = 0x9E3779B97F4A7C15
 
 
 class Point(NamedTuple):
@@ -49,11 +53,29 @@ class Uniforms(NamedTuple):
     counter: jax.Array
 
     def next(self) -> tuple[jax.Array, "Uniforms"]:
-        bits = counter = lax.add(self.counter, np.uint64(0x9E3779B97F4A7C15))
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-            bits = lax.mul(_fold(bits, shift), np.uint64(factor))
-        mantissa = lax.shift_right_logical(_fold(bits, 31), np.uint64(11))
-        return lax.convert_element_type(mantissa, np.float64) * 2.0**-53, Uniforms(counter)
+        counter = lax.add(self.counter, np.uint64(_INCREMENT))
+        return _mixed(counter), Uniforms(counter)
+
+    def take(self, count: int) -> tuple[jax.Array, "Uniforms"]:
+        """The next `count`, each moved off 0 by less than the gap between two."""
+        counters = self.counter + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(_INCREMENT)
+        after = lax.add(self.counter, np.uint64(count * _INCREMENT % 2**64))
+        return _mixed(counters) + 2.0**-55, Uniforms(after)
+
+    def normals(self, count: int) -> tuple[jax.Array, "Uniforms"]:
+        """By Box and Muller's transform, which is the quickest to compile."""
+        pairs = -(-count // 2)
+        radii, rest = self.take(pairs)
+        turns, rest = rest.take(pairs)
+        radii, angles = lax.sqrt(-2 * lax.log(radii)), 2 * np.pi * turns
+        return jnp.concatenate([radii * lax.cos(angles), radii * lax.sin(angles)])[:count], rest
+
+
+def _mixed(bits: jax.Array) -> jax.Array:
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = lax.mul(_fold(bits, shift), np.uint64(factor))
+    mantissa = lax.shift_right_logical(_fold(bits, 31), np.uint64(11))
+    return lax.convert_element_type(mantissa, np.float64) * 2.0**-53
 
 
 def _fold(bits: jax.Array, shift: int) -> jax.Array:
@@ -72,7 +94,14 @@ class Kernel(Protocol):
 
     @property
     def max_effort(self) -> int:
-        """The most gradient evaluations that one step may take."""
+        """The most evaluations that one step may take."""
+
+    @property
+    def uses_gradient(self) -> bool:
+        """If not, `target` gives 0 for it."""
+
+    def best_acceptance(self, size: int) -> float:
+        """The mean acceptance rate for the warm-up to steer by."""
 
     def step(
         self,

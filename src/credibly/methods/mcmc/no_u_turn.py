@@ -16,9 +16,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from credibly.methods.mcmc.kernel import (
+    DIVERGENCE,
     LogDensityAndGradient,
     Point,
     Stride,
@@ -30,7 +32,6 @@ from credibly.methods.mcmc.kernel import (
     write_row,
 )
 
-_DIVERGENCE = 1000.0  # the error in energy at which the integrator has failed
 _LARGEST_LOG_WEIGHT = 600.0  # reached only on the way in from the tails; keeps sums finite
 
 
@@ -116,7 +117,7 @@ def _add_leaf(
     momentum += step_size / 2 * gradient
 
     log_weight = energy + log_density - momentum @ momentum / 2
-    diverging = ~((log_weight > -_DIVERGENCE) & (log_weight < jnp.inf))  # NaN diverges too
+    diverging = ~((log_weight > -DIVERGENCE) & (log_weight < jnp.inf))  # NaN diverges too
     weight = lax.select(diverging, 0.0, lax.exp(lax.min(log_weight, _LARGEST_LOG_WEIGHT)))
     total = growth.weight + weight
     uniform, uniforms = growth.uniforms.next()
@@ -170,10 +171,18 @@ class NoUTurn:
     """The kernel behind `"nuts"`."""
 
     max_depth: int
+    uses_gradient = True
 
     @property
     def max_effort(self) -> int:
         return 2**self.max_depth - 1
+
+    def best_acceptance(self, size: int) -> float:
+        return 0.8
+
+    def effort_for(self, steps: float) -> int:
+        """The least effort that makes a trajectory this long."""
+        return int(2 ** np.ceil(np.log2(steps))) - 1
 
     def step(
         self,

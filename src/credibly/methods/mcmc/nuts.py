@@ -5,14 +5,11 @@ from typing import ClassVar
 
 from credibly.common.options import check_fraction, check_integer
 from credibly.methods.mcmc.crew import Crew
+from credibly.methods.mcmc.funnel import tuned_chains
 from credibly.methods.mcmc.no_u_turn import NoUTurn
-from credibly.methods.mcmc.program import Program
 from credibly.methods.mcmc.sampler import Sampler
-from credibly.methods.mcmc.stride import tune_stride
-from credibly.methods.mcmc.warmup import Chains, first_chains, warm_up
+from credibly.methods.mcmc.warmup import Chains
 from credibly.methods.method import Run
-from credibly.methods.numerics import Stage
-from credibly.methods.target import Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,10 +36,9 @@ class NUTS(Sampler):
         if self.target_accept is not None:
             check_fraction("target_accept", self.target_accept)
 
-    def _program(self, target: Target) -> Program:
-        return Program(NoUTurn(int(self.max_depth)), target)
+    @property
+    def _kernel(self) -> NoUTurn:
+        return NoUTurn(int(self.max_depth))
 
     def _warm_up(self, crew: Crew, run: Run) -> Chains:
-        name = (Stage.WARM_UP,)
-        chains = warm_up(crew, name, first_chains(crew, run, self.chains), run.progress)
-        return tune_stride(crew, name, chains, self.target_accept)
+        return tuned_chains(crew, run, self.chains, self.target_accept)

@@ -4,7 +4,8 @@ The number of steps, the metric and the step size are arguments, so that the sea
 warm-up and sampling all share it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import nullcontext
 from copy import copy
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -15,7 +16,9 @@ import numpy as np
 from jax import lax
 
 from credibly.compiler import xla
+from credibly.compiler.graph import Graph
 from credibly.compiler.loops import as_loop
+from credibly.methods.mcmc.covariance_fit import best_step, fit_covariance
 from credibly.methods.mcmc.kernel import (
     UNEVALUATED,
     Kernel,
@@ -27,12 +30,16 @@ from credibly.methods.mcmc.kernel import (
     write_row,
 )
 from credibly.methods.mcmc.metric import Dense, Floats, LowRank, Metric
+from credibly.methods.mcmc.metric_fit import fit_metric
 from credibly.methods.target import Target
+from credibly.modeling.protocols import Opaque
 
 STATISTICS = ("lp", "step_size", *Transition._fields)
 """What is recorded of each draw, under ArviZ's names."""
 
 _DECAY = 0.6  # of the step size's corrections, as in Robbins and Monro's conditions
+_LEAST_FIRST_STEP = 0.08
+_WORK_OF_PYTHON, _ROWS_WITH_PYTHON = 50_000, 10  # few, so that Ctrl-C is prompt
 _WORK_PER_COORDINATE = 100  # of the kernel itself, for each gradient
 
 # Bounds on the work of one gradient, in additions; see `docs/sampler.md`.
@@ -55,10 +62,17 @@ class Segment(NamedTuple):
     positions: Floats
     gradients: Floats
     statistics: Floats
+    """`STATISTICS`, and then each block's step size if the chains move in blocks."""
 
     @classmethod
-    def empty(cls, chains: int, count: int, size: int) -> "Segment":
-        return cls(*(np.empty((chains, count, n)) for n in (size, size, len(STATISTICS))))
+    def empty(cls, chains: int, count: int, size: int, blocks: int = 0) -> "Segment":
+        return cls(*(np.empty((chains, count, n)) for n in (size, size, len(STATISTICS) + blocks)))
+
+    @property
+    def step_sizes(self) -> Floats:
+        """Of the draw after each, with a last axis for the block if there are any."""
+        of_blocks = self.statistics[..., len(STATISTICS) :]
+        return of_blocks if of_blocks.shape[-1] else self.statistic("step_size")
 
     def statistic(self, name: str) -> Floats:
         return self.statistics[..., STATISTICS.index(name)]
@@ -91,9 +105,36 @@ class Mover(Protocol):
     ) -> Iterator[Segment]: ...
 
 
+def fenced(model: Callable[..., Any], fence: jax.Array | None) -> Callable[..., Any]:
+    """With no density outside the box of `Program.fenced`."""
+
+    def within(position: jax.Array) -> tuple[jax.Array, jax.Array]:
+        assert fence is not None
+        inside = jnp.all((position >= fence[0]) & (position <= fence[1]))
+        log_density, gradient = model(jnp.where(inside, position, fence[2]))
+        return jnp.where(inside, log_density, -np.inf), gradient
+
+    return model if fence is None else within
+
+
+def correction(gain: jax.Array, draw: jax.Array, surplus: jax.Array) -> jax.Array:
+    """The factor for a step size whose acceptance rate was `surplus` too high in that draw."""
+    return lax.exp(gain * lax.pow(lax.max(draw, 1.0), -_DECAY) * surplus)
+
+
+def refitted(
+    kernel: Kernel, draws: tuple[Floats, Floats], metric: Metric, step_sizes: Floats, work: float
+) -> tuple[Metric, Floats]:
+    """From positions and their gradients to a better metric, and step sizes to go on with."""
+    if kernel.uses_gradient:
+        return fit_metric(*draws, metric, work), np.maximum(step_sizes, _LEAST_FIRST_STEP)
+    metric = fit_covariance(draws[0], metric, float(np.median(step_sizes)))
+    return metric, np.full_like(step_sizes, best_step(len(metric.scale)))
+
+
 def _loop(
     kernel: Kernel,
-    bind: Callable[..., Any],
+    binds: Sequence[Callable[..., Any]],
     data: Any,
     fence: jax.Array | None,
     metric: Dense | LowRank,
@@ -104,17 +145,11 @@ def _loop(
 ) -> tuple[jax.Array]:
     """Row 0 of the result is the start, evaluated. Each later row is a draw."""
     count, done, first_step_size, effort, gain, target_accept, least = settings
-    model = bind(data)
+    model = fenced(binds[0](data[0]), fence)
 
     def target(whitened: jax.Array) -> tuple[jax.Array, jax.Array]:
-        position = origin + metric.colour(whitened)
-        if fence is None:
-            log_density, gradient = model(position)
-        else:
-            inside = jnp.all((position >= fence[0]) & (position <= fence[1]))
-            log_density, gradient = model(jnp.where(inside, position, fence[2]))
-            log_density = jnp.where(inside, log_density, -np.inf)
-        return log_density, metric.whiten_gradient(gradient)
+        log_density, gradient = model(origin + metric.colour(whitened))
+        return log_density, metric.whiten_gradient(gradient) if kernel.uses_gradient else gradient
 
     def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
         row, point, step_size, uniforms, rows = state
@@ -124,8 +159,8 @@ def _loop(
         point, transition, uniforms = kernel.step(
             target, point, normals=read_row(normals, row), uniforms=uniforms, stride=stride
         )
-        rate = moving * gain * lax.pow(lax.max(done + row, 1.0), -_DECAY)
-        step_size *= lax.exp(rate * (transition.acceptance_rate - target_accept))
+        surplus = transition.acceptance_rate - target_accept
+        step_size *= correction(moving * gain, done + row, surplus)
         statistics = jnp.stack([point.log_density, step_size, *transition], dtype=np.float64)
         record = jnp.concatenate([point.position, point.gradient, statistics])
         return row + 1, point, step_size, uniforms, write_row(rows, row, record)
@@ -138,50 +173,87 @@ def _loop(
 
 
 class Program:
-    """A kernel on a target. It compiles in the background, and any thread may then run it."""
+    """A kernel on a target. It compiles in the background, and any thread may then run it.
+
+    Attributes:
+        accept: The acceptance rate for the warm-up to steer by.
+        work: The cost of one evaluation, in additions.
+        blocks: How many step sizes a chain has, if it has an array of them.
+    """
+
+    blocks: int | None = None
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
-        self.kernel, self.target, self.rows = kernel, target, target.rows
-        self.max_effort, self._data = kernel.max_effort, jax.device_put(target.gradient.data)
-        self._fence = None
+        self.kernel, self.max_effort = kernel, kernel.max_effort
+        self.uses_gradient, self.accept = kernel.uses_gradient, kernel.best_acceptance(target.size)
+        graph = target.gradient if kernel.uses_gradient else target.level
+        self._compile(target, kernel, [graph], partial(_loop, kernel))
+
+    def _compile(
+        self,
+        target: Target,
+        key: Hashable,
+        graphs: Sequence[Graph],
+        loop: Callable[..., Any],
+        calls_python: bool = False,
+    ) -> None:
+        """`loop` takes a function that binds each graph, their data, and then `_arguments`."""
+        self.target, self._is_scouting, self._fence = target, False, None
+        self._calls_python = calls_python = calls_python or isinstance(target.model, Opaque)
+        self.rows = _ROWS_WITH_PYTHON if calls_python else target.rows
         if target.may_stall:
             self._fence = target.model.centre() + np.array([[-np.inf], [np.inf], [0]])
 
-        self.work = work = target.work + _WORK_PER_COORDINATE * target.size
-        whole = work < xla.MOST_WORK_IN_ONE_KERNEL and xla.fits_one_kernel(target.gradient)
+        work = target.work + _WORK_PER_COORDINATE * target.size
+        self.work = work + calls_python * _WORK_OF_PYTHON
+        whole = work < xla.MOST_WORK_IN_ONE_KERNEL and all(map(xla.fits_one_kernel, graphs))
+        whole &= not calls_python
         is_long = work >= _WORK_TO_OPTIMISE_FULLY or target.size >= _SIZE_TO_OPTIMISE_FULLY
-        self._compiled = xla.compiled(
-            (kernel, target.gradient.structure),
-            lambda: self._lower(whole),
-            level=2 if is_long else int(work >= _MOST_WORK_UNOPTIMISED),
+        loop = partial(
+            loop, [partial(g.bind, stand_in=as_loop) if whole else g.bind for g in graphs]
         )
+        with jax.default_device("cpu") if calls_python else nullcontext():
+            self._data = jax.device_put([graph.data for graph in graphs])
+            self._compiled = xla.compiled(
+                (key, *(graph.structure for graph in graphs)),
+                lambda: jax.jit(xla.as_one_kernel(loop) if whole else loop).lower(
+                    self._data, self._fence, *self._arguments()
+                ),
+                level=2 if is_long else int(work >= _MOST_WORK_UNOPTIMISED),
+            )
+
+    def _arguments(self) -> tuple[Any, ...]:
+        """Of the right shapes."""
+        size, settings = self.target.size, np.zeros(3 + len(Tuning._fields))
+        operator = Metric.diagonal(np.ones(size)).operator()
+        return operator, np.zeros(size), np.zeros((self.rows + 1, size)), np.uint64(0), settings
 
     def fenced(self, low: Floats, high: Floats, safe: Floats) -> "Program":
-        """If the model may stall, with no density outside a box; `safe` is evaluated instead."""
+        """For scouts, which go where the user's code may fail: that then means no density.
+
+        If the model may stall, it has none outside a box either; `safe` is evaluated instead.
+        """
         program = copy(self)
         program._fence = None if self._fence is None else np.array([low, high, safe])
+        program._is_scouting = True
         return program
 
-    def _lower(self, as_one_kernel: bool) -> Any:
-        bind = self.target.gradient.bind
-        loop = partial(
-            _loop, self.kernel, partial(bind, stand_in=as_loop) if as_one_kernel else bind
-        )
-        size = self.target.size
-        return jax.jit(xla.as_one_kernel(loop) if as_one_kernel else loop).lower(
-            self._data,
-            self._fence,
-            Metric.diagonal(np.ones(size)).operator(),
-            np.zeros(size),
-            np.zeros((self.rows + 1, size)),
-            np.uint64(0),
-            np.zeros(3 + len(Tuning._fields)),
-        )
+    def refit(self, segment: Segment, metric: Metric, step_sizes: Floats) -> tuple[Metric, Floats]:
+        """After a window of the warm-up."""
+        return refitted(self.kernel, segment[:2], metric, step_sizes, self.target.work)
 
     def _call(self, operator: Any, origin: Floats, normals: Floats, *rest: Any) -> Floats:
         counter, *settings = rest
-        arguments = (operator, origin, normals, np.uint64(counter), np.array(settings, np.float64))
-        return xla.first_result(self._compiled, self._data, self._fence, *arguments)
+        arguments = (
+            operator,
+            origin,
+            normals,
+            np.uint64(counter),
+            np.hstack(settings, dtype=float),
+        )
+        guard = self.target.callbacks.running(lenient=self._is_scouting)
+        with guard if self._calls_python else nullcontext():
+            return xla.first_result(self._compiled, self._data, self._fence, *arguments)
 
     def evaluate(self, positions: Floats) -> tuple[Floats, Floats]:
         """The log density and gradient at each position; `-inf` where either is not finite."""

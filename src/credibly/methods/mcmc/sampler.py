@@ -7,37 +7,56 @@ from credibly.common.options import check_integer
 from credibly.methods.mcmc import scouts
 from credibly.methods.mcmc.crew import Crew
 from credibly.methods.mcmc.driver import sample
+from credibly.methods.mcmc.kernel import Kernel
 from credibly.methods.mcmc.metric import Floats
-from credibly.methods.mcmc.warmup import Chains
+from credibly.methods.mcmc.program import Program
+from credibly.methods.mcmc.stride import settle_steps
+from credibly.methods.mcmc.warmup import Chains, first_chains, warm_up
 from credibly.methods.method import Run
+from credibly.methods.numerics import Stage
 from credibly.methods.target import Target
 from credibly.modeling.protocols import Differentiable
 from credibly.results.result import Result
+
+_MOST_CHAINS = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sampler:
     name: ClassVar[str]
     needs: ClassVar[type] = Differentiable
-    _most_chains: ClassVar[int] = 1024
+    _fewest_draws: ClassVar[int] = 250
+    """Of each chain, before a check."""
 
     chains: int = 4
     draws: int | None = None
     max_evaluations: int = 2_000_000
 
     def __post_init__(self) -> None:
-        check_integer("chains", self.chains, 1, self._most_chains)
+        self._check_chains()
         check_integer("max_evaluations", self.max_evaluations, 1)
         if self.draws is not None:
             check_integer("draws", self.draws, 1)
 
+    def _check_chains(self) -> None:
+        check_integer("chains", self.chains, 1, _MOST_CHAINS)
+
+    @property
+    def _kernel(self) -> Kernel:
+        raise NotImplementedError
+
     def _program(self, target: Target) -> Any:
         """What moves the chains: a `Program`, or else a `Mover`."""
-        raise NotImplementedError
+        return Program(self._kernel, target)
+
+    def _crew(self, target: Target, seed: int) -> Crew:
+        return Crew(self._program(target), seed)
 
     def _warm_up(self, crew: Crew, run: Run) -> Chains:
         """Chains that are in the posterior, and tuned. A resumed run skips it."""
-        raise NotImplementedError
+        chains = first_chains(crew, run, self.chains)
+        chains = warm_up(crew, (Stage.WARM_UP, 0), chains, run.progress)[0]
+        return settle_steps(crew, (Stage.WARM_UP, 1), chains)
 
     def _search(
         self, crew: Crew, chains: Chains, visited: Floats, log_densities: Floats

@@ -22,6 +22,7 @@ from credibly.results.result import Mode
 _RADII = (2.0, 2.0, 5.0, 10.0)  # around the model's centre, in free coordinates
 _SPREADS = (5.0, 10.0, 20.0, 50.0)  # around the draws, in their standard deviations
 _STEPS, _EFFORT, _GAIN, _ACCEPT = 15, 7, 2.5, 0.6
+_EFFORT_PER_COORDINATE = 4  # without a gradient
 _ROUNDS = 2
 _MOST_FOLLOWED = 3
 _FENCE_RADIUS, _FENCE_SPREADS = 3.0, 10.0
@@ -82,16 +83,23 @@ def _follow(
 def _other_modes(
     crew: Crew, chains: Chains, home: _Region, positions: Floats, log_densities: Floats
 ) -> tuple[Mode, ...]:
-    step_sizes, size = np.full(len(positions), chains.step_sizes[0]), positions.shape[1]
-    tuning = Tuning(min(_EFFORT, crew.program.max_effort), _GAIN, _ACCEPT)
+    program, size = crew.program, positions.shape[1]
+    step_sizes = np.repeat(chains.step_sizes[:1], len(positions), axis=0)
+    tuning = Tuning(min(_EFFORT, program.max_effort), _GAIN, _ACCEPT)
+    if not program.uses_gradient:
+        effort = min(_EFFORT + _EFFORT_PER_COORDINATE * size, program.max_effort)
+        tuning = Tuning(effort, _GAIN, program.accept, effort)
     for turn in range(_ROUNDS):
         name = (Stage.SEARCH, 0, turn)
         segment = crew.run(name, positions, chains.metric, step_sizes, tuning, _STEPS)
         away = segment.part(np.s_[:, -1]).part(~home.holds(segment).any(axis=1))
-        positions, step_sizes = away.positions, away.statistic("step_size")
+        positions, step_sizes = away.positions, away.step_sizes
 
     # A wider mode may hold real mass at a lower density. Longer steps give its width away.
-    volumes = np.maximum(size * np.log(2 * step_sizes / chains.step_sizes[0]), min(2 * size, 50))
+    growth = np.log(2 * step_sizes / chains.step_sizes[0])
+    volumes = np.maximum(
+        size * (growth.max(axis=1) if growth.ndim > 1 else growth), min(2 * size, 50)
+    )
     levels, known, found = away.statistic("lp"), [home], []
     may_matter = levels + volumes > log_densities.mean() - 15 - 4 * log_densities.std()
     candidates = [n for n in np.argsort(-levels) if may_matter[n]]

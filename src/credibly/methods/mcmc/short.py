@@ -8,7 +8,6 @@ import numpy as np
 
 from credibly.methods.mcmc.crew import Crew
 from credibly.methods.mcmc.metric import Floats, Metric
-from credibly.methods.mcmc.metric_fit import fit_metric
 from credibly.methods.mcmc.no_u_turn import NoUTurn
 from credibly.methods.mcmc.program import Program, Segment, Tuning
 from credibly.methods.mcmc.stride import corrected
@@ -22,10 +21,14 @@ _SETTLING, _FIRST_LENGTH, _EFFORT, _ACCEPT = 3, 8, 127, 0.9
 _MOST_DIVERGENT, _CUT = 0.005, 0.75
 
 
-def crew_for(target: Target, seed: int) -> Crew:
-    """Its program is that of a default `"nuts"`, so one compilation serves both."""
+def program_for(target: Target) -> Program:
+    """That of a default `"nuts"`, so one compilation serves both."""
     with collector_paused():
-        return Crew(Program(NoUTurn(10), target), seed)
+        return Program(NoUTurn(10), target)
+
+
+def crew_for(target: Target, seed: int) -> Crew:
+    return Crew(program_for(target), seed)
 
 
 def windows(
@@ -44,8 +47,8 @@ def windows(
     def refit(segment: Segment) -> None:
         nonlocal chains
         kept = segment.part(~lagging_in(segment))
-        metric = fit_metric(*kept[:2], chains.metric, crew.program.target.work)
-        chains = replace(chains, metric=metric, step_sizes=np.maximum(chains.step_sizes, 0.08))
+        metric, step_sizes = crew.program.refit(kept, chains.metric, chains.step_sizes)
+        chains = replace(chains, metric=metric, step_sizes=step_sizes)
 
     for length, effort in _ADAPTING:
         refit(run(length, Tuning(effort, GAIN, ACCEPT)).part(np.s_[:, 1:]))

@@ -6,6 +6,7 @@ pi. So the length of a trajectory has a natural unit, whatever the model.
 
 from dataclasses import replace
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -37,14 +38,16 @@ def _correlation(values: np.ndarray) -> np.ndarray:
     return 1 - (np.diff(values, axis=1) ** 2).mean(axis=(0, 1)) / (2 * values.var(axis=(0, 1)))
 
 
+def has_slow_energy(draws: Segment) -> bool:
+    return not 2 * (1 - _correlation(draws.statistic("energy"))) > _LEAST_ENERGY_FRACTION
+
+
 def _turns_too_soon(trial: Segment) -> bool:
     """Whether some coordinate is slow for a reason that longer trajectories would remove.
 
     Where the energy itself moves slowly, as in a funnel, only more draws help.
     """
-    energy_fraction = 2 * (1 - _correlation(trial.statistic("energy")))
-    slowest = _correlation(trial.positions).max()
-    return bool(slowest > _SLOW and energy_fraction > _LEAST_ENERGY_FRACTION)
+    return bool(_correlation(trial.positions).max() > _SLOW) and not has_slow_energy(trial)
 
 
 def _is_rough(trial: Segment) -> bool:
@@ -52,10 +55,21 @@ def _is_rough(trial: Segment) -> bool:
     return bool(np.mean(trial.statistic("acceptance_rate") < _ROUGH_ACCEPT) > _ROUGH_SHARE)
 
 
+def settle_steps(crew: Crew, name: tuple[int, ...], chains: Chains) -> Chains:
+    """For kernels that set their own effort: the typical step size of a last stretch."""
+    tuning = Tuning(crew.program.max_effort, GAIN / 2, crew.program.accept)
+    at = chains.positions, chains.metric, chains.step_sizes
+    segment = crew.run(name, *at, tuning, 2 * _STEP_SIZE_DRAWS)
+    late = np.log(segment.step_sizes[:, _STEP_SIZE_DRAWS // 2 :]).mean(axis=1)
+    step_sizes = np.broadcast_to(np.exp(np.median(late, axis=0)), late.shape)
+    return replace(chains.after(segment), step_sizes=step_sizes.copy())
+
+
 def tune_stride(
     crew: Crew, name: tuple[int, ...], chains: Chains, target_accept: float | None
 ) -> Chains:
     """Without a `target_accept`, the step size is also cut until no draw of a trial diverges."""
+    kernel: Any = crew.program.kernel
     most, streams = crew.program.max_effort, count(len(WINDOWS))
 
     def run(draws: int, gain: float = 0.0) -> Segment:
@@ -70,7 +84,7 @@ def tune_stride(
 
     def settle(step_size: float, time: float) -> None:
         nonlocal chains
-        least = np.clip(2 ** np.ceil(np.log2(time / step_size)) - 1, 1, most)
+        least = np.clip(kernel.effort_for(time / step_size), 1, most)
         step_sizes = np.full(len(chains.positions), step_size)
         chains = replace(chains, step_sizes=step_sizes, least_effort=int(least))
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from credibly.common.progress import Progress
 from credibly.methods.evaluator import Evaluate
+from credibly.methods.forms import Form
 from credibly.methods.mcmc.crew import Crew
 from credibly.methods.mcmc.metric import MAX_RANK, Floats, Metric
-from credibly.methods.mcmc.metric_fit import fit_metric
-from credibly.methods.mcmc.program import Segment, Tuning
+from credibly.methods.mcmc.program import Program, Segment, Tuning
 from credibly.methods.method import Run
 from credibly.methods.numerics import Stage
 from credibly.methods.starts import find_starts
@@ -28,9 +29,17 @@ WINDOWS = (
     (80, 1023),
     (120, 1023),
 )
+# Draws alone teach a metric far more slowly than their gradients do.
+_WINDOWS_WITHOUT_GRADIENT = (
+    *[(20, 63)] * 3,
+    *[(40, 255)] * 4,
+    *[(80, 1023)] * 4,
+    *[(160, 4095)] * 3,
+)
 ACCEPT, GAIN = 0.8, 2.5  # each chain steers its own step size while the metric changes
 _FIRST_TO_MOVE = 3  # the window from which a chain far below the others counts as stranded
 _MOST_MISFIT = 0.15
+_MOST_STRETCH, _DRAWS_FOR_EACH_COORDINATE = 1.6, 10
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,7 @@ class Chains:
         stranded: Where chains were when they were moved to join the others.
         evaluations: The gradients spent so far.
         least_effort: The fewest gradients in one draw.
+        form: The coordinates that all this is in, unless they are the model's own.
     """
 
     positions: Floats
@@ -49,6 +59,7 @@ class Chains:
     stranded: Floats
     evaluations: int = 0
     least_effort: int = 1
+    form: Form | None = None
 
     @classmethod
     def at(cls, positions: Floats, gradients: Floats) -> "Chains":
@@ -69,7 +80,7 @@ class Chains:
         return replace(
             self,
             positions=segment.positions[:, -1].copy(),
-            step_sizes=segment.statistic("step_size")[:, -1],
+            step_sizes=segment.step_sizes[:, -1],
             evaluations=self.evaluations + segment.evaluations,
         )
 
@@ -77,17 +88,22 @@ class Chains:
 def first_chains(crew: Crew, run: Run, count: int) -> Chains:
     program = crew.program
     if run.start:
-        return Chains.among(*run.start, program.evaluate, count)
-    rng = crew.rng(Stage.START)
-    return Chains.at(*find_starts(program.target.model, program.evaluate, count, rng))
+        chains = Chains.among(*run.start, program.evaluate, count)
+    else:
+        rng = crew.rng(Stage.START)
+        chains = Chains.at(*find_starts(program.target.model, program.evaluate, count, rng))
+    if program.blocks:
+        step_sizes = np.repeat(chains.step_sizes[:, None], program.blocks, axis=1)
+        return replace(chains, metric=Metric.diagonal(chains.metric.spread), step_sizes=step_sizes)
+    return chains
 
 
 def lagging_in(segment: Segment) -> np.ndarray:
     """The chains whose density is lower than the others' by more than chance allows."""
     levels = segment.statistic("lp").mean(axis=1)
     size = segment.positions.shape[-1]
-    # One chain far above the rest may be in the neck of a funnel, so the second best is the mark.
-    mark = np.sort(levels)[-2 if len(levels) > 2 else -1]
+    # One chain far above the rest may be in the neck of a funnel, so the mark is a little lower.
+    mark = np.sort(levels)[-max(2, len(levels) // 16) if len(levels) > 2 else -1]
     return levels < mark - (10 + 5 * np.sqrt(size))
 
 
@@ -100,28 +116,46 @@ def _rejoin(chains: Chains, segment: Segment, lagging: np.ndarray) -> Chains:
     return replace(chains, positions=positions, step_sizes=step_sizes, stranded=stranded)
 
 
+def adapted(program: Any, chains: Chains, segment: Segment, window: int) -> Chains:
+    """The chains after a window's draws, with the metric that `program` fits to them."""
+    chains = chains.after(segment)
+    settled = segment.part(np.s_[:, segment.positions.shape[1] // 4 :])
+    lagging = lagging_in(settled)
+    if window >= _FIRST_TO_MOVE and lagging.any():
+        chains = _rejoin(chains, settled, lagging)
+    if lagging.any():
+        settled = settled.part(~lagging)
+    metric, step_sizes = program.refit(settled, chains.metric, chains.step_sizes)
+    return replace(chains, metric=metric, step_sizes=step_sizes)
+
+
+def _windows(program: Program) -> tuple[tuple[int, int], ...]:
+    return WINDOWS if program.uses_gradient else _WINDOWS_WITHOUT_GRADIENT
+
+
 def adapt_metric(
     crew: Crew, name: tuple[int, ...], chains: Chains
 ) -> Iterator[tuple[Chains, Segment]]:
     """The chains after each window, with that window's draws."""
     program = crew.program
-    for window, (count, effort) in enumerate(WINDOWS):
-        tuning = Tuning(min(effort, program.max_effort), GAIN, ACCEPT)
+    for window, (count, effort) in enumerate(_windows(program)):
+        effort = min(effort, program.max_effort)
+        # A long step in a poor metric is no sign that few will do.
+        least = 1 if program.uses_gradient else min(effort, 4 * program.target.size)
+        tuning = Tuning(effort, GAIN, program.accept, least)
         segment = crew.run(
             (*name, window), chains.positions, chains.metric, chains.step_sizes, tuning, count
         )
-        chains, settled = chains.after(segment), segment.part(np.s_[:, count // 4 :])
-        lagging = lagging_in(settled)
-        if window >= _FIRST_TO_MOVE and lagging.any():
-            chains = _rejoin(chains, settled, lagging)
-        if lagging.any():
-            settled = settled.part(~lagging)
-        metric = fit_metric(*settled[:2], chains.metric, program.target.work)
-        chains = replace(chains, metric=metric, step_sizes=np.maximum(chains.step_sizes, 0.08))
+        chains = adapted(program, chains, segment, window)
         yield chains, segment
 
 
-def _is_normal_under(metric: Metric, segment: Segment) -> bool:
+def memory(values: Floats) -> float:
+    """The largest share of a coordinate's variance that lies between chains."""
+    return float(np.fmax.reduce(values.mean(axis=1).var(axis=0, ddof=1) / values.var(axis=(0, 1))))
+
+
+def is_normal_under(metric: Metric, segment: Segment) -> bool:
     """Whether draws that the metric has not seen look standard normal in all its coordinates.
 
     Their gradients are then minus their offsets from the mean, and of order 1.
@@ -134,14 +168,27 @@ def _is_normal_under(metric: Metric, segment: Segment) -> bool:
     return bool(is_typical and misfit.max() < _MOST_MISFIT)
 
 
-def warm_up(crew: Crew, name: tuple[int, ...], chains: Chains, progress: Progress) -> Chains:
-    """Ends early on a posterior that is nearly normal, as more windows could teach nothing."""
-    done, total = 0, sum(count for count, _ in WINDOWS)
+def _is_round_under(metric: Metric, segment: Segment) -> bool:
+    """The same without gradients: whether the draws have about unit variance in every direction."""
+    offsets = metric.whiten(segment.positions - segment.positions.mean(axis=(0, 1)))
+    rows = offsets.reshape(-1, offsets.shape[-1])
+    if len(rows) < _DRAWS_FOR_EACH_COORDINATE * rows.shape[1] or not np.isfinite(rows).all():
+        return False
+    spreads = np.linalg.svd(rows, compute_uv=False) / np.sqrt(len(rows))
+    return bool(np.abs(np.log(spreads)).max() < np.log(_MOST_STRETCH))
+
+
+def warm_up(
+    crew: Crew, name: tuple[int, ...], chains: Chains, progress: Progress
+) -> tuple[Chains, Segment | None]:
+    """Also the last window's draws, unless it ended early as more windows could teach nothing."""
+    done, total = 0, sum(count for count, _ in _windows(crew.program))
+    is_learnt = is_normal_under if crew.program.uses_gradient else _is_round_under
     progress("Warming up", done, total)
-    for window, (adapted, segment) in enumerate(adapt_metric(crew, name, chains)):
+    for window, (after, segment) in enumerate(adapt_metric(crew, name, chains)):
         done += segment.positions.shape[1]
         progress("Warming up", done, total)
-        if window > _FIRST_TO_MOVE and _is_normal_under(chains.metric, segment):
-            return adapted
-        chains = adapted
-    return chains
+        if window > _FIRST_TO_MOVE and is_learnt(chains.metric, segment):
+            return after, None
+        chains = after
+    return chains, segment
