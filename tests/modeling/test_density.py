@@ -53,7 +53,7 @@ def test_the_centre_is_the_given_value(support, value, size, x64):
         ({"sigma": 1.0}, {"sigm": constraints.positive}, "Did you mean 'sigma'"),
         ({"x": 1.0}, {"x": "positive"}, r"constraints\.positive"),
         ({"x": 1.0}, [constraints.positive], "supports must be a dict"),
-        ({"x": 1}, {"x": constraints.nonnegative_integer}, "'x' is a discrete"),
+        ({"x": -1}, {"x": constraints.nonnegative_integer}, "not strictly inside"),
     ],
 )
 def test_bad_arguments_are_refused_with_the_fix(init, supports, message):

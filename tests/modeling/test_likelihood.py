@@ -87,7 +87,7 @@ def test_bad_data_are_refused_with_the_fix(data, message):
         (lambda params, data: rows(params, data).sum(), PRIOR, "Do not sum over rows"),
         (rows, [dist.Normal()], "prior must be a dict"),
         (rows, {"slope": stats.norm()}, r"prior\['slope'\] .* NumPyro distribution"),
-        (rows, {"count": dist.Poisson(2.0)}, "'count' is a discrete"),
+        (rows, {"count": dist.Multinomial(2, np.ones(1))}, "'count' is a discrete"),
     ],
 )
 def test_a_bad_function_or_prior_is_refused_with_the_fix(log_likelihood, prior, message):

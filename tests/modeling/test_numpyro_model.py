@@ -489,14 +489,9 @@ def test_new_data_of_one_shape_keep_the_structure():
     assert first.structure == second.structure
 
 
-@pytest.mark.parametrize("infer", [None, {"enumerate": "parallel"}])
-@pytest.mark.parametrize("prior", [dist.Bernoulli(0.5), dist.Poisson(2.0)])
-def test_a_discrete_latent_site_is_refused_by_name_with_the_fix(prior, infer):
-    def program():
-        sample("y", dist.Normal(sample("switch", prior, infer=infer), 1), obs=Y)
-
-    with pytest.raises(InputError, match=r"'switch' is a discrete .* Sum it out"):
-        from_numpyro(program)
+def test_counts_with_a_fixed_total_are_refused_by_name_with_the_fix():
+    with pytest.raises(InputError, match=r"'counts' is a discrete .* Categorical or Binomial"):
+        from_numpyro(lambda: sample("counts", dist.Multinomial(5, np.ones(2) / 2)))
 
 
 @pytest.mark.parametrize(("x", "y"), [(X, Y[:, None]), (X[:, None], Y)])

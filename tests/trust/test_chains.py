@@ -10,6 +10,7 @@ from jax.scipy.stats import norm
 from scipy import stats
 
 import credibly as cb
+from credibly.methods.mcmc import funnel
 from credibly.results.result import Result
 from credibly.trust.chains import Examination
 
@@ -57,13 +58,20 @@ def log_tau():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"draws": 1000}, {"draws": 4000, "target_accept": 0.99}])
-@pytest.mark.parametrize("seed", range(6))
-def test_the_centred_eight_schools_are_good_only_if_right(log_tau, seed, options):
+@pytest.mark.parametrize("seed", range(3))
+def test_the_centred_eight_schools_are_right_and_good(log_tau, assert_moments, seed, options):
     posterior = cb.fit(cb.from_numpyro(schools, centred=True), seed=seed, **options)
-    if posterior.verdict.level == "good":
-        assert error_of(posterior.draws["log_tau"], *log_tau) < 0.25
-    else:
-        assert "non-centred" in reasons(posterior) or "tau" in reasons(posterior)
+    assert posterior.verdict.level == "good"
+    assert_moments(posterior.draws["log_tau"], *log_tau)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["mala", "metropolis", "gibbs", "chees"])
+def test_samplers_that_leave_them_centred_are_good_only_if_right(log_tau, method):
+    posterior = cb.fit(cb.from_numpyro(schools, centred=True), method, max_evaluations=500_000)
+    assert (
+        posterior.verdict.level != "good" or error_of(posterior.draws["log_tau"], *log_tau) < 0.25
+    )
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -75,7 +83,9 @@ def test_the_non_centred_eight_schools_are_good(log_tau, assert_moments, seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_neals_funnel_is_not_good(seed):
+def test_neals_funnel_is_not_good_if_it_stays_centred(seed, monkeypatch):
+    monkeypatch.setattr(funnel, "_MOST_CHANGES", 0)
+
     def log_density(p):
         return norm.logpdf(p["v"], 0, 3) + norm.logpdf(p["x"], 0, jnp.exp(p["v"] / 2)).sum()
 

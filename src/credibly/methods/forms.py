@@ -1,6 +1,6 @@
 """A hierarchical model in other coordinates, with the same posterior and the same variables."""
 
-from functools import cached_property
+from copy import copy
 from typing import Any
 
 import jax
@@ -8,9 +8,10 @@ import numpy as np
 
 from credibly.compiler.graph import Constant
 from credibly.compiler.simplify import trace
+from credibly.methods.hierarchy import Guessed, guess_hierarchy
 from credibly.methods.numerics import Floats, collector_paused
 from credibly.methods.target import Constrainer, Target
-from credibly.modeling.centring import centred_by
+from credibly.modeling.centring import centred_by, misfit
 from credibly.modeling.protocols import Evaluation, Hierarchical, Placement
 from credibly.modeling.tracing import tracing
 
@@ -20,25 +21,22 @@ _LEAST_GAIN, _GAIN_BY_CHANCE = 0.3, 0.01  # in nats; the second for each coordin
 
 
 class _Recentred:
-    def __init__(self, model: Any, centring: Floats) -> None:
-        self._model, self._centring = model, centring
+    def __init__(self, model: Any, hierarchy: Hierarchical, centring: Floats) -> None:
+        self._hierarchy, self._centring = hierarchy, centring
         self.layout, self.axes, self.centre = model.layout, model.axes, model.centre
 
     def evaluate(self, position: jax.Array) -> Evaluation:
-        return self._model.evaluate_centred(position, self._centring)[0]
-
-    def log_jacobian(self, position: jax.Array) -> Any:
-        raise NotImplementedError  # only chains use these coordinates
+        return self._hierarchy.evaluate_centred(position, self._centring)[0]
 
 
-def _placer(target: Target) -> Constrainer | None:
+def _placer(hierarchy: Any, target: Target) -> Constrainer | None:
     """From a position and a centring, end to end, to a `Placement`; `None` if no scale varies."""
-    model, size = target.model, target.size
-    if not isinstance(model, Hierarchical):
+    if not isinstance(hierarchy, Hierarchical):
         return None
+    size = target.size
     with collector_paused(), tracing():
         graph = trace(
-            lambda x: model.evaluate_centred(x[:size], x[size:])[1], (2 * size,), final=True
+            lambda x: hierarchy.evaluate_centred(x[:size], x[size:])[1], (2 * size,), final=True
         )
     if isinstance(graph.outputs[-1], Constant):
         return None
@@ -46,17 +44,32 @@ def _placer(target: Target) -> Constrainer | None:
 
 
 class Form:
-    """The coordinates of one centring. Those of the model as written have 1 throughout."""
+    """The coordinates of one centring, which is 1 throughout for the model as written.
 
-    def __init__(
-        self, written: Target, centring: Floats, placer: Constrainer | None = None
-    ) -> None:
-        self.written, self.centring = written, centring
-        self._placer = placer or _placer(written)
+    Attributes:
+        guess: The hierarchy, unless it is the one that the model declares.
+    """
 
-    @cached_property
+    _target: Target | None
+
+    def __init__(self, written: Target, centring: Floats, guess: Floats | None = None) -> None:
+        self._written, self.centring, self.guess = written, centring, guess
+        self._hierarchy: Any = written.model if guess is None else Guessed(written.model, guess)
+        self._placer, self._target = _placer(self._hierarchy, written), None
+
+    @classmethod
+    def as_written(cls, target: Target, positions: Floats, gradients: Floats) -> "Form | None":
+        """With the model's hierarchy, or else one that these draws suggest, if there is either."""
+        if (form := cls(target, np.ones(target.size)))._placer:
+            return form
+        guess = guess_hierarchy(target.model.layout, positions, gradients)
+        return None if guess is None else cls(target, form.centring, guess)
+
+    @property
     def target(self) -> Target:
-        return Target(_Recentred(self.written.model, self.centring))
+        model: Any = _Recentred(self._written.model, self._hierarchy, self.centring)
+        self._target = self._target or Target(model)
+        return self._target
 
     def _placed(self, positions: Floats, centring: Any) -> Placement:
         if not positions.size:
@@ -77,15 +90,12 @@ class Form:
 
         That maximises the same bound as Gorinova, Moore and Hoffman's, without an optimiser.
         """
-        if self._placer is None:
-            return None
         placed = self._placed(positions.reshape(-1, positions.shape[-1]), self.centring)
-
-        def loss(centring: Any) -> Floats:
-            width = np.log(centred_by(placed, centring).std(axis=0))
-            return np.nan_to_num(width + (1 - centring) * placed.log_scale.mean(axis=0), nan=np.inf)
-
-        varies = placed.log_scale.std(axis=0) > _LEAST_VARIATION
-        best = np.where(varies, _GRID[np.argmin(list(map(loss, _GRID)), axis=0)], self.centring)
-        gain = np.nansum(np.maximum(loss(self.centring) - loss(best) - _GAIN_BY_CHANCE, 0))
-        return Form(self.written, best, self._placer) if gain > _LEAST_GAIN else None
+        best = _GRID[np.argmin([misfit(placed, centring) for centring in _GRID], axis=0)]
+        best = np.where(placed.log_scale.std(axis=0) > _LEAST_VARIATION, best, self.centring)
+        gains = misfit(placed, self.centring) - misfit(placed, best)
+        if not np.nansum(np.maximum(gains - _GAIN_BY_CHANCE, 0)) > _LEAST_GAIN:
+            return None
+        form = copy(self)
+        form.centring, form._target = best, None
+        return form

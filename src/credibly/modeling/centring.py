@@ -44,3 +44,9 @@ def centred_by(placement: Placement, centring: Any) -> Any:
     """`z`, in NumPy."""
     free, location, log_scale = placement
     return centring * location + (free - location) * np.exp((centring - 1) * log_scale)
+
+
+def misfit(draws: Placement, centring: Any) -> Any:
+    """Each coordinate's share of the KL divergence to independent normals, up to a constant."""
+    width = np.log(centred_by(draws, centring).std(axis=0))
+    return np.nan_to_num(width + (1 - centring) * draws.log_scale.mean(axis=0), nan=np.inf)

@@ -32,6 +32,12 @@ class Layout:
         """The parameter of each coordinate."""
         return np.repeat(list(self.shapes), [prod(shape) for shape in self.shapes.values()])
 
+    @property
+    def smallest_first(self) -> NDArray[np.intp]:
+        """The coordinates by the size of their parameter, so that scales and means come first."""
+        sizes = [prod(shape) for shape in self.shapes.values()]
+        return np.argsort(np.repeat(sizes, sizes), kind="stable")
+
     def split(self, position: Any) -> dict[str, jax.Array]:
         parts, start = {}, 0
         for name, shape in self.shapes.items():

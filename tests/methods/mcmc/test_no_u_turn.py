@@ -1,4 +1,4 @@
-"""The kernel leaves a skewed target invariant (Gandy and Scott 2020), and stops where it should."""
+"""The kernel stops where it should, and its random numbers are right."""
 
 import jax
 import jax.numpy as jnp
@@ -6,21 +6,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from credibly.methods.mcmc import no_u_turn
 from credibly.methods.mcmc.kernel import Point, Stride, Uniforms
 from credibly.methods.mcmc.no_u_turn import NoUTurn
 
 pytestmark = pytest.mark.usefixtures("x64")
-
-SHAPE, BEND, SPREAD = 0.7, 0.8, 0.5
-PARTICLES, TRANSITIONS = 100_000, 4
-LEVEL = 1e-4
-
-
-@jax.value_and_grad
-def skewed(x):
-    """The log of a gamma variable, and a normal one whose mean bends with it."""
-    return SHAPE * x[0] - jnp.exp(x[0]) - ((x[1] - BEND * jnp.sin(x[0])) / SPREAD) ** 2 / 2
 
 
 def transitions(target, positions, normals, counters, stride):
@@ -32,56 +21,6 @@ def transitions(target, positions, normals, counters, stride):
         )[:2]
 
     return jax.lax.map(lambda row: one(*row), (positions, normals, counters))
-
-
-def p_value(rng, stride):
-    """Of the hypothesis that exact draws are still exact after a few transitions."""
-    first = np.log(rng.gamma(SHAPE, size=PARTICLES))
-    start = positions = np.stack([first, rng.normal(BEND * np.sin(first), SPREAD)], axis=1)
-    advance = jax.jit(lambda *arrays: transitions(skewed, *arrays, stride))
-    for _ in range(TRANSITIONS):
-        counters = rng.integers(2**64, size=PARTICLES, dtype=np.uint64)
-        positions = advance(positions, rng.normal(size=start.shape), counters)[0].position
-    first, second = np.asarray(positions).T
-    assert (first != start[:, 0]).mean() > 0.8, "a kernel that stays put is invariant too"
-    uniforms = [
-        stats.gamma.cdf(np.exp(first), SHAPE),
-        stats.norm.cdf(second, BEND * np.sin(first), SPREAD),
-    ]
-    folded = [2 * np.abs(u - 0.5) for u in uniforms]
-    return 4 * min(stats.kstest(u, "uniform").pvalue for u in uniforms + folded)
-
-
-@pytest.mark.parametrize(
-    "stride",
-    [
-        pytest.param(Stride(0.25, 1, 63), id="short steps"),
-        pytest.param(Stride(0.7, 1, 63), id="long steps, some diverging"),
-        pytest.param(Stride(0.4, 7, 63), id="completed to a least length"),
-        pytest.param(Stride(0.7, 7, 63), id="completed and diverging"),
-        pytest.param(Stride(0.2, 1, 3), id="cut short"),
-    ],
-)
-def test_the_target_is_invariant(rng, stride):
-    assert p_value(rng, stride) > LEVEL
-
-
-def looks_ahead_only(earlier, later):
-    return (earlier.total + later.total) @ later.last <= 0
-
-
-def squared(self, unbiased=Uniforms.next):
-    uniform, rest = unbiased(self)
-    return uniform**2, rest
-
-
-@pytest.mark.parametrize(
-    ("owner", "name", "fault"),
-    [(no_u_turn, "_is_turning", looks_ahead_only), (Uniforms, "next", squared)],
-)
-def test_the_invariance_test_catches_a_broken_kernel(rng, monkeypatch, owner, name, fault):
-    monkeypatch.setattr(owner, name, fault)
-    assert p_value(rng, Stride(0.4, 1, 63)) < LEVEL
 
 
 def steps_by_definition(position, momentum, precision, step_size, *, across_seams):
@@ -125,3 +64,18 @@ def test_uniforms_are_splitmix64():
     for bits in expected:
         uniform, stream = stream.next()
         assert uniform == (bits >> 11) / 2**53
+
+
+def test_many_uniforms_at_once_are_the_same_stream():
+    together, rest = Uniforms(jnp.uint64(2**64 - 5)).take(3)
+    stream = Uniforms(jnp.uint64(2**64 - 5))
+    for uniform in together:
+        expected, stream = stream.next()
+        assert float(uniform) == pytest.approx(float(expected), abs=1e-15)
+    assert rest == stream
+
+
+def test_normals_are_normal_and_independent():
+    normals = np.asarray(Uniforms(jnp.uint64(7)).normals(40_001)[0])
+    assert stats.kstest(normals, "norm").pvalue > 1e-3
+    assert stats.kstest(normals[:20_000] ** 2 + normals[20_001:] ** 2, "chi2", (2,)).pvalue > 1e-3

@@ -56,11 +56,13 @@ class Checkpoint:
             "step_sizes": chains.step_sizes,
             "stranded": chains.stranded,
             **chains.metric._asdict(),
-            **({"centring": chains.form.centring} if chains.form else {}),
             "visited": history.visited,
             "statistics": history.statistics[:, :count],
             **{f"variable_{n}": v[:, :count] for n, v in enumerate(history.variables.values())},
         }
+        if form := chains.form:
+            arrays["centring"] = form.centring
+            arrays |= {} if form.guess is None else {"hierarchy": form.guess}
         with replacing(self._path) as scratch, scratch.open("wb") as file:
             np.savez(file, allow_pickle=False, **arrays)
         self._next_due = began + (time.monotonic() - began) / _MOST_TIME_WRITING
@@ -93,7 +95,9 @@ class Checkpoint:
             arrays["stranded"],
             header["evaluations"],
             header["least_effort"],
-            Form(self._target, arrays["centring"]) if "centring" in arrays else None,
+            Form(self._target, arrays["centring"], arrays.get("hierarchy"))
+            if "centring" in arrays
+            else None,
         )
         names, statistics = self._settings["variables"], arrays["statistics"]
         variables = {name: arrays[f"variable_{n}"] for n, name in enumerate(names)}

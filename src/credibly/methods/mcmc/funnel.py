@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from credibly.methods.forms import Form
 from credibly.methods.mcmc.crew import Crew
 from credibly.methods.mcmc.program import Program, Segment
@@ -26,8 +24,8 @@ def tuned_chains(crew: Crew, run: Run, count: int, target_accept: float | None) 
     for change in range(_MOST_CHANGES):
         if window is None or not _is_troubled(window):
             break
-        old = chains.form or Form(written, np.ones(written.size))
-        if not (form := old.improved(window.positions)):
+        old = chains.form or Form.as_written(written, window.positions, window.gradients)
+        if not (old and (form := old.improved(window.positions))):
             break
         with collector_paused():
             crew = crew.running(Program(crew.program.kernel, form.target))

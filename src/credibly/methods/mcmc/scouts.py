@@ -5,7 +5,6 @@ tuned as a chain of its own, which gives the volume of its mode, and so the mass
 """
 
 from collections.abc import Callable, Sequence
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -119,8 +118,7 @@ def _other_modes(
 
 def unbounded(target: Target, evaluate: Evaluate, home: Floats, spread: Floats) -> list[str]:
     """Probes far out along the coordinates of the smallest parameters, such as scales."""
-    shapes, owners = target.model.layout.shapes, target.model.layout.owners
-    probed = np.argsort([prod(shapes[owner]) for owner in owners], kind="stable")[:_PROBED]
+    owners, probed = target.model.layout.owners, target.model.layout.smallest_first[:_PROBED]
     rays = np.zeros((len(probed), len(home)))
     rays[np.arange(len(probed)), probed] = _PROBE_DISTANCE * np.maximum(spread[probed], 1)
     rays = np.concatenate([rays, -rays])

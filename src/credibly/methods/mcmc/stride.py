@@ -18,7 +18,7 @@ _DEFAULT_ACCEPT = 0.9
 _STEP_SIZE_DRAWS = 25
 _REJECTION_POWER = 2.5  # of the step size; 2 in the limit, and more for long steps
 
-_TRIAL_DRAWS = (60, 120, 180, 180)  # by the number of times that the step size has been cut
+_TRIAL_DRAWS = (60, 250, 250, 250)  # by the number of times that the step size has been cut
 _CUT = 0.7
 _ROUGH_ACCEPT, _ROUGH_SHARE, _ROUGH_TRIAL_DRAWS = 0.3, 0.01, 200
 _SHORTEST_TIME = 3.6

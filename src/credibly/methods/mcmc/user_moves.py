@@ -135,7 +135,9 @@ class Proposed(_InPython):
         self, params: dict[str, Any], rng: np.random.Generator
     ) -> tuple[Mapping[str, Any], Any]:
         match self._function(params, rng):
-            case (Mapping() as new, log_ratio) if log_ratio is not None and np.ndim(log_ratio) == 0:
+            case (Mapping() as new, log_ratio) if np.ndim(log_ratio) == 0 and not np.isnan(
+                np.float64(log_ratio)
+            ):
                 return new, log_ratio
         raise InputError(
             "proposal must return a dict of proposed values and one number: the log of "
