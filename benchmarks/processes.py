@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 
-def once(module, *arguments):
+def once(module, *arguments, python=sys.executable):
     """The JSON that `python -m module --once ...` prints."""
-    command = [sys.executable, "-m", module, "--once", *arguments]
+    command = [python, "-m", module, "--once", *arguments]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)

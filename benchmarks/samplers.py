@@ -28,14 +28,14 @@ def credibly_nuts(name, model, data):
     return run
 
 
-def _one_device_per_chain():
+def one_device_per_chain():
     """What NumPyro's and BlackJAX's manuals advise for running chains on all cores."""
     numpyro.set_host_device_count(CHAINS)
     numpyro.enable_x64()
 
 
 def numpyro_nuts(name, model, data):
-    _one_device_per_chain()
+    one_device_per_chain()
 
     def run(seed):
         kernel = numpyro.infer.NUTS(model)
@@ -49,7 +49,7 @@ def numpyro_nuts(name, model, data):
 
 
 def blackjax_nuts(name, model, data):
-    _one_device_per_chain()  # first, as importing BlackJAX fixes the number of devices
+    one_device_per_chain()  # first, as importing BlackJAX fixes the number of devices
     import blackjax
 
     def run(seed):
@@ -110,14 +110,18 @@ SAMPLERS = {
 def measure(sampler, name, seed):
     in_suite = name in suite.SUITE
     run = SAMPLERS[sampler](name, *(suite if in_suite else simulated).load(name))
+    return timed(run, seed, suite.reference(name) if in_suite else None)
+
+
+def timed(run, seed, reference=None):
+    """`run` returns draws `(chain, draw, ...)` by name, and a verdict's level."""
     began = time.perf_counter()
     draws, level = run(seed)
     seconds = time.perf_counter() - began
 
-    reference = suite.reference(name) if in_suite else None
     bulk, tail, errors = [], [], []
     for key in reference or draws:
-        values = np.reshape(draws[key], (CHAINS, DRAWS, -1))
+        values = np.reshape(draws[key], (*draws[key].shape[:2], -1))
         mean, sd = values.mean((0, 1)), values.std((0, 1))
         ess = partial(array_stats.ess, values[..., sd > 1e-9], chain_axis=0, draw_axis=1)
         bulk += list(ess(method="bulk"))
