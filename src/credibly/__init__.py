@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from credibly.fitting.entry import fit
     from credibly.fitting.posterior import Posterior, load
     from credibly.methods.mcmc.nuts import NUTS
+    from credibly.methods.smc.method import SMC
     from credibly.methods.variational.laplace import MAP, Laplace
     from credibly.methods.variational.pathfinder import Pathfinder
     from credibly.methods.variational.svgd import SVGD
@@ -25,6 +26,7 @@ __version__ = "0.1.0"
 __all__ = [
     "MAP",
     "NUTS",
+    "SMC",
     "SVGD",
     "VI",
     "CrediblyWarning",
@@ -47,6 +49,7 @@ __all__ = [
 _HOMES = {
     "MAP": "methods.variational.laplace",
     "NUTS": "methods.mcmc.nuts",
+    "SMC": "methods.smc.method",
     "SVGD": "methods.variational.svgd",
     "VI": "methods.variational.vi",
     "Laplace": "methods.variational.laplace",

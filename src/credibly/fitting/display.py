@@ -41,6 +41,10 @@ def _cells(row: Sequence[float]) -> list[str]:
     return [*_estimates(row[:4], row[1]), *("-" if isnan(x) else f"{x:{f}}" for x, f in checks)]
 
 
+def log_evidence_error(result: Result) -> float | None:
+    return result.record.get("log_evidence_error")
+
+
 def table(result: Result) -> Table:
     scalars, rows = Scalars(result), []
     entries = _shown([prod(values.shape[2:]) for values in result.draws.values()])
@@ -60,7 +64,11 @@ def table(result: Result) -> Table:
     else:
         heading, header = f"{opening}: {chains} of {draws}", ["", *COLUMNS]
     rows = [row[: len(header)] for row in rows]
-    return Table(heading, header, rows, note * (len(entries) < len(scalars)))
+    notes = [note] * (len(entries) < len(scalars))
+    if (error := log_evidence_error(result)) is not None and result.log_evidence is not None:
+        value = _estimates([result.log_evidence], 10 * error)[0]
+        notes.append(f"Log evidence {value}, with a standard error of {error:.2g}.")
+    return Table(heading, header, rows, " ".join(notes))
 
 
 def display(result: Result, verdict: Verdict) -> str:

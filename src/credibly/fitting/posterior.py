@@ -15,10 +15,11 @@ from credibly.common.atomic import check_writable
 from credibly.common.options import as_path, check_integer
 from credibly.errors import InputError, listed, unknown
 from credibly.fitting.compress import compress
-from credibly.fitting.display import display, table
+from credibly.fitting.display import display, log_evidence_error, table
 from credibly.fitting.escalation import refine
 from credibly.fitting.solver import Outcome, solver_for
 from credibly.fitting.summary import summarise
+from credibly.fitting.update import update
 from credibly.modeling.protocols import Borrowing, Density, Predicting
 from credibly.modeling.tracing import variable_shapes
 from credibly.results import axes, storage
@@ -141,6 +142,11 @@ class Posterior:
         """The method's estimate of log p(data), if it has one."""
         return self._result.log_evidence
 
+    @property
+    def log_evidence_error(self) -> float | None:
+        """The Monte Carlo standard error of `log_evidence`, if the method has one."""
+        return log_evidence_error(self._result)
+
     def summary(self) -> "pandas.DataFrame":
         """A row for each scalar entry: mean, sd, the central 95% interval, ESS and R-hat."""
         return summarise(Scalars(self._result))
@@ -191,6 +197,25 @@ class Posterior:
         model, seed = self._fitted("refine"), self._result.record.get("seed", 0)
         with solver_for(model, seed, True, progress, None) as solver:
             outcome = refine(solver, Outcome(self._result, self._verdict), budget)
+        outcome.warn()
+        return Posterior(*outcome, model)
+
+    def update(self, new_rows: Any, *, seed: int = 0, progress: bool | None = None) -> "Posterior":
+        """The posterior of the fitted rows and `new_rows` together, with a verdict of its own.
+
+        These draws are reweighted and moved by `"smc"`, and their evidence is carried forward.
+        This posterior and its data stay as they are.
+
+        Args:
+            new_rows: For a formula, a table or a file's path; the priors and the coding stay those
+                of the first rows, and groups may be new. For `from_likelihood`, a dict or a
+                DataFrame. For a NumPyro model, a dict of the arguments that have new rows.
+            seed: The same seed gives the same draws.
+            progress: Whether to show a bar. By default it is shown on a terminal.
+        """
+        check_integer("seed", seed, 0)
+        first = Outcome(self._result, self._verdict)
+        outcome, model = update(self._fitted("update"), first, new_rows, int(seed), progress)
         outcome.warn()
         return Posterior(*outcome, model)
 

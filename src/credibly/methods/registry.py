@@ -7,13 +7,14 @@ from credibly.errors import InputError, listed, unknown
 from credibly.methods.mcmc.nuts import NUTS
 from credibly.methods.mcmc.sampler import Sampler
 from credibly.methods.method import Method
+from credibly.methods.smc.method import SMC
 from credibly.methods.variational.laplace import MAP, Laplace
 from credibly.methods.variational.pathfinder import Pathfinder
 from credibly.methods.variational.svgd import SVGD
 from credibly.methods.variational.vi import VI
 
 METHODS: dict[str, Any] = {
-    method.name: method for method in (NUTS, MAP, Laplace, Pathfinder, VI, SVGD)
+    method.name: method for method in (NUTS, SMC, MAP, Laplace, Pathfinder, VI, SVGD)
 }
 
 

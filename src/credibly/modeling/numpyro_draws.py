@@ -172,15 +172,21 @@ class AtDraws:
 
         return over_draws(again, self._latent(draws), _keys(draws, rng))
 
-    def _new_call(self, new_data: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The arguments of the fit, with `new_data` in their place and without the observations."""
-        if not isinstance(new_data, Mapping):
-            raise InputError('new_data must be a dict of the model\'s arguments, such as {"x": x}.')
+    def arguments(self) -> tuple[inspect.BoundArguments, dict[str, Any]]:
+        """Those of the fit, free to change; and among them, those that only its `**` takes."""
         signature = inspect.signature(self._fn)
         bound = signature.bind(*self._args, **self._kwargs)
         kinds = {p.kind: name for name, p in signature.parameters.items()}
         extra = kinds.get(inspect.Parameter.VAR_KEYWORD)
-        keywords = bound.arguments.setdefault(extra, {}) if extra else {}
+        return bound, bound.arguments.setdefault(extra, {}) if extra else {}
+
+    def _new_call(self, new_data: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments of the fit, with `new_data` in their place and without the observations."""
+        if not isinstance(new_data, Mapping):
+            raise InputError('new_data must be a dict of the model\'s arguments, such as {"x": x}.')
+        bound, keywords = self.arguments()
+        signature = bound.signature
+        extra = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
         for arguments in (bound.arguments, keywords):
             for name, value in arguments.items():
                 is_optional = getattr(signature.parameters.get(name), "default", 0) is None

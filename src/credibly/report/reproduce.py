@@ -28,6 +28,9 @@ def in_python(result: Result, formula: Mapping[str, Any] | None) -> str:
     method, options, refinements = _call(result)
     fitting = f"cb.fit({', '.join(['model', repr(method), *_keywords(options)])})"
     fitting += "".join(f".refine({', '.join(_keywords(given))})" for given in refinements)
+    fitting += "".join(
+        f".update(rows_{n}, seed={s})" for n, s in enumerate(result.call.get("updates", ()), 1)
+    )
     making = "...  # as you made it"
     if formula:
         data = repr(formula["file"]) if formula["file"] and not formula["reading"] else "data"
@@ -44,7 +47,7 @@ def in_a_shell(result: Result, formula: Mapping[str, Any] | None) -> str | None:
     method, options, refinements = _call(result)
     if not (formula and formula["file"] and all(formula["priors"].values())):
         return None
-    if refinements or options.keys() - set(_WITH_A_FLAG):
+    if refinements or result.call.get("updates") or options.keys() - set(_WITH_A_FLAG):
         return None
     flags = {"family": formula["family"], "link": formula["link"], "method": method}
     words = ["credibly", "fit", formula["file"], formula["formula"]]

@@ -1,5 +1,6 @@
 """A specification as plain values, from which a stored posterior rebuilds its model."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ def recipe_of(specification: Specification) -> Recipe:
         arrays[name], columns[name] = _plain(specification, name)
     rows = "row" + "_" * max((len(name) for name in columns if name.startswith("row")), default=0)
     arrays[rows] = index.to_numpy(np.int64) if index.dtype.kind in "iu" else np.arange(len(index))
-    description = {
+    description: dict[str, Any] = {
         "formula": specification.text,
         "family": family.title,
         "link": family.link.name,
@@ -47,6 +48,8 @@ def recipe_of(specification: Specification) -> Recipe:
         "columns": columns,
         "rows": rows,
     }
+    if specification.first:
+        description["first_rows"] = len(specification.first.table.frame)
     return Recipe(description, arrays)
 
 
@@ -63,8 +66,11 @@ def specification_of(recipe: Recipe) -> Specification:
     frame = pd.DataFrame(columns, index=recipe.arrays[description["rows"]])
     table = Table(frame, description["file"] and Path(description["file"]))
     priors = {name: text for name, text in description["priors"].items() if text}
+    first = replace(table, frame=frame.iloc[: description.get("first_rows")])
     specification = Specification(
-        description["formula"], table, description["family"], description["link"], priors
+        description["formula"], first, description["family"], description["link"], priors
     )
+    if "first_rows" in description:
+        specification = specification.of_rows(table.complete(specification.formula.columns)[0])
     specification.cautions = description["cautions"]
     return specification

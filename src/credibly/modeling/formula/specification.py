@@ -1,20 +1,21 @@
 """A regression as its user stated it: the formula, the rows, the family and the priors."""
 
+from copy import copy
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from credibly.errors import InputError
+from credibly.errors import InputError, unknown
 from credibly.modeling.formula.basis import orthogonalise
 from credibly.modeling.formula.encoding import Rows, encode
 from credibly.modeling.formula.expressions import Values
 from credibly.modeling.formula.families import look_up, read_response
-from credibly.modeling.formula.families.levels import Categorical, Ordinal
+from credibly.modeling.formula.families.levels import Categorical, Choice, Ordinal
 from credibly.modeling.formula.families.normal import Gaussian
 from credibly.modeling.formula.memory import Memory
 from credibly.modeling.formula.priors import Priors
 from credibly.modeling.formula.syntax import parse
-from credibly.modeling.formula.table import as_table
+from credibly.modeling.formula.table import Table, as_table
 from credibly.modeling.protocols import Axes
 
 
@@ -24,7 +25,10 @@ class Specification:
     Attributes:
         table: The columns that the formula uses, in the rows that miss no value.
         cautions: What the user should be warned of.
+        first: If rows were added, the specification of those that set the priors and the coding.
     """
+
+    first: "Specification | None" = None
 
     def __init__(self, text: str, data: Any, family: str, link: str | None, priors: Any) -> None:
         kind, chosen_link = look_up(family, link)
@@ -49,6 +53,22 @@ class Specification:
         rows = encode(self.formula, values)
         sizes = self.memory.recall("sizes", lambda: {g.name: len(g.levels) for g in rows.groupings})
         return replace(rows, groupings=sorted(rows.groupings, key=lambda g: sizes[g.name]))
+
+    def of_rows(self, table: Table) -> "Specification":
+        """The same priors and coding for a table that begins with these rows."""
+        other, values = copy(self), Values(table, self.memory)
+        other.first, other.table = self.first or self, table
+        family, response = self.family, self.formula.response
+        if isinstance(family, Choice):
+            labels = values.labels((response.arguments_of("ordered") or [response])[0])
+            if new := [level for level in labels.levels if level not in family.levels]:
+                raise InputError(
+                    f"The fit has no parameter for a new level of {family.name!r}. "
+                    f"{unknown('level', new[0], family.levels)} Or fit all the rows together."
+                )
+        other.family = read_response(type(family), family.link, response, values)
+        other.rows = self.encode(values)
+        return other
 
     def _check_groups(self) -> None:
         for grouping in self.rows.groupings:

@@ -1,0 +1,91 @@
+"""`Posterior.update`: carry draws over to a model with more rows."""
+
+from typing import Any
+
+import numpy as np
+
+from credibly.errors import InputError
+from credibly.fitting.solver import Outcome, solver_for
+from credibly.methods.mcmc.metric import Metric
+from credibly.methods.numerics import Floats, Stage, stream
+from credibly.methods.smc.method import SMC, sample
+from credibly.methods.smc.reference import Reference
+from credibly.methods.smc.rounds import Earlier
+from credibly.methods.smc.survey import cushioned
+from credibly.methods.target import Target
+from credibly.methods.variational.normal import Normal
+from credibly.results.result import Result
+
+_FEWEST_DRAWS, _PROBED = 512, 64
+
+
+def _obstacle(first: Outcome, growth: Any) -> str | None:
+    """Why the old draws cannot be moved, if they cannot."""
+    if growth.before is None:
+        return "the new rows bring parameters of their own"
+    if first.result.origin is None:
+        return "a file does not hold the draws in the sampler's coordinates"
+    if first.result.origin.positions[..., 0].size < _FEWEST_DRAWS:
+        return f"there were fewer than {_FEWEST_DRAWS} old draws"
+    if first.verdict.level == "bad" and not first.result.is_approximation:
+        return "the old draws had a bad verdict"
+    return None
+
+
+def _reference(result: Result, positions: Floats, target: Target) -> Reference:
+    """Fitted to the old draws, with a part for each mode that their method told apart."""
+    assert result.origin
+    known, pooled = result.origin.proposal, positions.reshape(-1, target.size)
+    if isinstance(known, Reference) and len(known.metric.scale) == target.size:
+        return known
+    spread = np.where(pooled.std(axis=0) > 0, pooled.std(axis=0), 1)
+    part = cushioned(target, Normal(pooled.mean(axis=0), Metric.diagonal(spread)))
+    return Reference([part], np.zeros(1)).fitted(pooled)
+
+
+def _earlier(result: Result, positions: Floats, before: Target, chains: int) -> Earlier | None:
+    """The draws of an approximation follow no density but its own, so they only give a shape."""
+    if result.is_approximation:
+        return None
+    pooled = positions.reshape(-1, before.size)
+    positions = pooled[: len(pooled) // chains * chains].reshape(chains, -1, before.size)
+    ratios = result.record.get("evidence_ratios")
+    return Earlier(before, positions, ratios and result.log_evidence + np.log(ratios))
+
+
+def update(
+    model: Any, first: Outcome, new_rows: Any, seed: int, progress: bool | None
+) -> tuple[Outcome, Any]:
+    """Also the model of all the rows."""
+    from credibly.modeling.appending import appended, row_count  # NumPyro is slow to import
+
+    old, growth = first.result, appended(model, new_rows)
+    if old.origin is None and old.record.get("rows") not in (None, rows := row_count(model)):
+        raise InputError(
+            f"The file holds a posterior of {old.record['rows']:,} rows, and the model has "
+            f"{rows:,}. Load it with a model of all the rows so far."
+        )
+    call = {**old.call, "updates": [*old.call.get("updates", ()), seed]}
+    # Each update has streams of its own, or its noise would repeat that in the draws.
+    rng = stream(call["seed"], Stage.START, len(call["updates"]), seed)
+    is_smc = old.record.get("evidence") == "particles"
+    method = SMC(**{**old.record["options"], "draws": None}) if is_smc else SMC()
+    with solver_for(growth.after, int(rng.integers(2**31)), True, progress, None) as solver:
+        target = solver.target
+        if not (obstacle := _obstacle(first, growth)):
+            assert old.origin
+            positions = growth.carry(old.origin.positions, rng)
+            probed = rng.choice(positions.reshape(-1, target.size), _PROBED)
+            if np.isinf(target.log_densities(probed)).all():
+                obstacle = "the new rows rule out nearly all the old draws"
+        if obstacle:
+            result = solver.solve(method)
+        else:
+            earlier = _earlier(old, positions, Target(growth.before), method.chains)
+            result = sample(
+                method, target, solver.run, (_reference(old, positions, target), earlier)
+            )
+        outcome = solver.judged(result.noting(call=call, rows=row_count(growth.after)))
+    if obstacle:
+        outcome = outcome.remarking(f"This update fitted all the rows afresh, as {obstacle}.")
+    return outcome, growth.after

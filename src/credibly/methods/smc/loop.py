@@ -1,0 +1,80 @@
+"""The one loop of sequential Monte Carlo: weigh, resample, move (Del Moral 2004).
+
+It runs several populations side by side that never exchange a particle. Their disagreement then
+measures the error of anything that they estimate, whatever the moves.
+"""
+
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp, softmax
+
+from credibly.errors import InputError
+from credibly.methods.numerics import Floats
+from credibly.methods.weights import effective_size, resampled
+
+Particles = TypeVar("Particles")
+
+
+class Flow(Protocol[Particles]):
+    """A sequence of distributions. Particles lie in one row, a population after another."""
+
+    def weigh(self, particles: Particles) -> Floats | None:
+        """The log weights that lead to the next distribution; `None` after the last."""
+
+    def move(self, particles: Particles, weights: Floats, parents: NDArray[np.intp]) -> Particles:
+        """Equally weighted offspring of `parents`, in their order. `weights` sum to 1."""
+
+
+class Passage(NamedTuple):
+    """What is left after the last distribution.
+
+    Attributes:
+        log_evidences: Each population's log ratio of the last normalising constant to the first.
+            It is `-inf` for one that died out, which goes on with the others' particles.
+        least_effective: The lowest share of effective particles at any step.
+    """
+
+    particles: Any
+    log_evidences: Floats
+    least_effective: float
+
+
+def propagate(
+    flow: Flow[Particles],
+    particles: Particles,
+    populations: int,
+    parents: int,
+    rng: np.random.Generator,
+) -> Passage:
+    """Each population picks so many `parents` at every step. A weight that is NaN counts as 0."""
+    log_evidences, least = np.zeros(populations), 1.0
+    while (found := flow.weigh(particles)) is not None:
+        log_weights = np.where(found < np.inf, found, -np.inf).reshape(populations, -1)
+        count, totals = log_weights.shape[1], logsumexp(log_weights, axis=1)
+        if not (alive := totals > -np.inf).any():
+            raise InputError(
+                f"The density is 0 or NaN at every one of {found.size:,} particles. Declare any "
+                "hard limit as a support, and look for an observation that the model rules out."
+            )
+        # Resampling at every step leaves no old weight to carry into this mean.
+        log_evidences += totals - np.log(count)
+        pooled = softmax(log_weights.ravel())
+        least = min(least, effective_size(pooled) / len(pooled))
+        chosen = [
+            n * count + resampled(softmax(row), parents, rng)
+            if alive[n]
+            else resampled(pooled, parents, rng)
+            for n, row in enumerate(log_weights)
+        ]
+        particles = flow.move(particles, pooled, np.sort(chosen, axis=1).ravel())
+    return Passage(particles, log_evidences, least)
+
+
+def pooled_evidence(log_evidences: Floats) -> tuple[float, float]:
+    """The log of the populations' mean evidence, and its standard error by the jackknife."""
+    count, shares = len(log_evidences), softmax(log_evidences)
+    without = np.log(np.maximum(1 - shares, np.finfo(float).eps))
+    error = np.sqrt((count - 1) * without.var())
+    return float(logsumexp(log_evidences) - np.log(count)), float(error)

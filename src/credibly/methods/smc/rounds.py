@@ -1,0 +1,172 @@
+"""Temper in rounds, each from a reference fitted to the last, until one is precise enough."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from credibly.methods.mcmc.scouts import unbounded
+from credibly.methods.method import Run
+from credibly.methods.numerics import Floats, Stage, stream
+from credibly.methods.smc.bridge import Bridge, Cloud
+from credibly.methods.smc.loop import pooled_evidence, propagate
+from credibly.methods.smc.reference import Reference
+from credibly.methods.smc.survey import LEAST_LOG_ODDS, cushioned
+from credibly.methods.smc.tempering import LENGTH, MEMORY_TO_STOP, Tempering
+from credibly.methods.target import Target
+from credibly.methods.variational.beginning import other_modes
+from credibly.methods.variational.climb import best_of
+from credibly.methods.variational.normal import Normal
+
+MOST_DIVERGENT, LEAST_EFFECTIVE = 0.0025, 0.05
+_ACCEPT, _CAUTIOUS_ACCEPT = 0.85, 0.97
+_EVIDENCE_ERROR_TO_STOP, _SHARE_ERROR_TO_STOP = 0.05, 0.0125
+_FEWEST_PATHS, _MOST_ROUNDS, _MOST_GROWTH = 16, 6, 4.0
+_FIRST_SHARE = 0.1  # of the evaluations
+_VISITED, _JUDGING_DRAWS, _APART = 1000, 64, 3.0
+
+
+class Earlier(NamedTuple):
+    """Draws `(population, draw, size)` of another target, with each population's log evidence."""
+
+    target: Target
+    positions: Floats
+    log_evidences: Floats | None
+
+
+@dataclass
+class Round:
+    """One passage to the posterior.
+
+    Attributes:
+        log_evidences: Each population's, up to a constant unless `is_normalised`.
+        shares: As `(population, mode)`.
+        missed: A normal and the log odds of each mode that has no particle; `None` before a search.
+    """
+
+    cloud: Cloud
+    reference: Reference
+    log_evidences: Floats
+    is_normalised: bool
+    shares: Floats
+    notes: dict[str, Any]
+    missed: list[tuple[Normal, float]] | None = None
+
+    @property
+    def share_errors(self) -> Floats:
+        return self.shares.std(axis=0, ddof=1) / np.sqrt(len(self.shares))
+
+    @property
+    def growth(self) -> float:
+        """How many times these particles it would take to be precise enough."""
+        evidence = self.notes["passage_error"] / _EVIDENCE_ERROR_TO_STOP
+        return float(max(evidence, self.share_errors.max() / _SHARE_ERROR_TO_STOP) ** 2)
+
+    @property
+    def has_diverged(self) -> bool:
+        return bool(self.notes["divergent"] > MOST_DIVERGENT)
+
+    @property
+    def is_enough(self) -> bool:
+        has_mixed = self.notes["memory"] < MEMORY_TO_STOP
+        has_collapsed = self.notes["extinct"] or self.notes["least_effective"] < LEAST_EFFECTIVE
+        return has_mixed and self.growth <= 1 and not (self.has_diverged or has_collapsed)
+
+
+class Rounds:
+    """Keeps the latest round that was finished, for an interrupted run to return."""
+
+    def __init__(self, target: Target, run: Run, populations: int, most: float) -> None:
+        self._target, self._run, self._populations, self._most = target, run, populations, most
+        self.latest: Round | None = None
+        self.count = 0
+
+    def run(self, reference: Reference, earlier: Earlier | None, draws: int | None) -> None:
+        """`draws` fixes the number of particles."""
+        target, accept = self._target, _ACCEPT
+        paths = max(_FEWEST_PATHS, -(-(draws or 0) // LENGTH))
+        while True:
+            before = target.evaluations
+            self.latest = last = self._round(reference, earlier, paths, accept)
+            self.count, earlier = self.count + 1, None
+            room = (self._most - target.evaluations) / (target.evaluations - before)
+            is_final = room < 1 or self.count == _MOST_ROUNDS
+            is_hopeless = last.has_diverged and accept == _CAUTIOUS_ACCEPT
+            if is_final or is_hopeless or last.is_enough or (draws and self.count > 1):
+                if self._run.check:
+                    self._search(last)
+                if is_final or not last.missed:
+                    return
+            reference = last.reference
+            if last.missed:
+                parts = [cushioned(target, normal) for normal, _ in last.missed]
+                reference = reference.joined(parts, [odds for _, odds in last.missed])
+            elif self.count > 1 and not draws:  # the first refit is often enough
+                paths = int(paths * np.clip(min(1.5 * last.growth, room / 2), 1, _MOST_GROWTH))
+            accept = _CAUTIOUS_ACCEPT if last.has_diverged else accept
+
+    def _round(
+        self, reference: Reference, earlier: Earlier | None, paths: int, accept: float
+    ) -> Round:
+        target, populations = self._target, self._populations
+        rng = stream(self._run.seed, Stage.SAMPLING, self.count)
+        bridge = Bridge(earlier.target if earlier else reference, target)
+        if earlier:
+            starts, carried = earlier.positions, earlier.log_evidences
+        else:
+            starts = np.array([reference.draw(rng, paths * LENGTH) for _ in range(populations)])
+            carried = np.zeros(populations)
+        # In this order, systematic resampling keeps each mode's share.
+        ordered = [rows[np.argsort(reference.labels(rows), kind="stable")] for rows in starts]
+        # Long paths would be wasted on a poor first reference.
+        ample = self._most - (not self.count) * (1 - _FIRST_SHARE) * (
+            self._most - target.evaluations
+        )
+        flow = Tempering(bridge, reference, accept, (ample, self._most), rng, self._run.progress)
+        passage = propagate(flow, bridge.at(np.concatenate(ordered)), populations, paths, rng)
+        positions = passage.particles.positions
+        labels = reference.labels(positions).reshape(populations, -1, 1)
+        names = [*target.model.layout.owners.tolist(), "the log density"]
+        notes = {
+            "powers": flow.powers,
+            "least_effective": passage.least_effective,
+            "extinct": int(np.isinf(passage.log_evidences).sum()),
+            "passage_error": pooled_evidence(passage.log_evidences)[1],
+            "memory": float(flow.memory.max()),
+            "slowest": names[np.argmax(flow.memory)],
+            "divergent": flow.moves.divergences / max(flow.moves.trajectories, 1),
+        }
+        return Round(
+            passage.particles,
+            reference.fitted(positions),
+            passage.log_evidences + (0 if carried is None else carried),
+            carried is not None,
+            (labels == np.arange(len(reference.parts))).mean(axis=1),
+            notes,
+        )
+
+    def _search(self, last: Round) -> None:
+        """The shared search, from starts of its own; and any known mode that lost its particles."""
+        self._run.progress("Looking for other modes")
+        target, rng = self._target, stream(self._run.seed, Stage.SEARCH, self.count)
+        positions, shares = last.cloud.positions, last.shares.mean(axis=0)
+        visited, heaviest = positions[:: -(-len(positions) // _VISITED)], np.argmax(shares)
+        home, seed = last.reference.parts[heaviest], rng.integers(2**63)
+        home = Normal(home.mean, home.metric)
+        log_mass = pooled_evidence(last.log_evidences)[0]
+        if not last.is_normalised:
+            log_mass = best_of(target, [home], seed, _JUDGING_DRAWS)[1] - np.log(shares[heaviest])
+        found = [normal for normal, _ in other_modes(target, home, rng, visited)]
+        found += [Normal(q.mean, q.metric) for q in last.reference.parts]
+        missed = []
+        for normal in found:
+            distances = np.linalg.norm(normal.metric.whiten(positions - normal.mean), axis=1)
+            if distances.min() > _APART + np.sqrt(target.size):
+                missed.append(
+                    (normal, best_of(target, [normal], seed, _JUDGING_DRAWS)[1] - log_mass)
+                )
+        # A lighter mode than this is without a particle by chance, and no round would mend that.
+        last.missed = [
+            mode for mode in missed if mode[1] > max(LEAST_LOG_ODDS, -np.log(len(positions)))
+        ]
+        last.notes["unbounded"] = unbounded(target, target.evaluate, home.mean, home.metric.spread)
