@@ -20,6 +20,7 @@ from credibly.fitting.escalation import refine
 from credibly.fitting.solver import Outcome, solver_for
 from credibly.fitting.summary import summarise
 from credibly.fitting.update import update
+from credibly.methods.smc.method import SMC, can_grow, centres
 from credibly.modeling.protocols import Borrowing, Density, Predicting
 from credibly.modeling.tracing import variable_shapes
 from credibly.results import axes, storage
@@ -196,7 +197,12 @@ class Posterior:
             return self
         model, seed = self._fitted("refine"), self._result.record.get("seed", 0)
         with solver_for(model, seed, True, progress, None) as solver:
-            outcome = refine(solver, Outcome(self._result, self._verdict), budget)
+            outcome = Outcome(self._result, self._verdict)
+            if budget is None and can_grow(self._result):  # chains could not weigh its modes
+                result = solver.solve(SMC(), elsewhere=centres(self._result))
+                kept = {k: v for k, v in self._result.record.items() if k == "rows"}
+                outcome = solver.judged(result.noting(call=self._result.call, **kept))
+            outcome = refine(solver, outcome, budget)
         outcome.warn()
         return Posterior(*outcome, model)
 

@@ -1,5 +1,6 @@
 """`Posterior.update`: carry draws over to a model with more rows."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from credibly.errors import InputError
 from credibly.fitting.solver import Outcome, solver_for
 from credibly.methods.mcmc.metric import Metric
 from credibly.methods.numerics import Floats, Stage, stream
-from credibly.methods.smc.method import SMC, sample
+from credibly.methods.smc.method import SMC, centres, sample
 from credibly.methods.smc.reference import Reference
 from credibly.methods.smc.rounds import Earlier
 from credibly.methods.smc.survey import cushioned
@@ -69,7 +70,7 @@ def update(
     # Each update has streams of its own, or its noise would repeat that in the draws.
     rng = stream(call["seed"], Stage.START, len(call["updates"]), seed)
     is_smc = old.record.get("evidence") == "particles"
-    method = SMC(**{**old.record["options"], "draws": None}) if is_smc else SMC()
+    method = replace(SMC(**old.record["options"]), draws=None) if is_smc else SMC()
     with solver_for(growth.after, int(rng.integers(2**31)), True, progress, None) as solver:
         target = solver.target
         if not (obstacle := _obstacle(first, growth)):
@@ -79,7 +80,7 @@ def update(
             if np.isinf(target.log_densities(probed)).all():
                 obstacle = "the new rows rule out nearly all the old draws"
         if obstacle:
-            result = solver.solve(method)
+            result = solver.solve(method, elsewhere=centres(old) if growth.before is model else ())
         else:
             earlier = _earlier(old, positions, Target(growth.before), method.chains)
             result = sample(

@@ -7,7 +7,7 @@ import numpy as np
 
 from credibly.common.options import check_integer
 from credibly.methods.method import Run, plain
-from credibly.methods.numerics import Stage, stream
+from credibly.methods.numerics import Floats, Stage, stream
 from credibly.methods.smc.loop import pooled_evidence
 from credibly.methods.smc.reference import Reference
 from credibly.methods.smc.rounds import Earlier, Round, Rounds
@@ -74,6 +74,21 @@ def sample(
     )
 
 
+def can_grow(result: Result) -> bool:
+    """Whether it is of particles, and stopped short of what the default options would do."""
+    if result.record.get("evidence") != "particles":
+        return False
+    options = result.record["options"]
+    is_limited = options["draws"] or options["max_evaluations"] < SMC.max_evaluations
+    return bool(is_limited or not result.record["searched"])
+
+
+def centres(result: Result) -> tuple[Floats, ...]:
+    """A position in each mode that particles were found in, for another method to visit."""
+    known = result.origin and result.origin.proposal
+    return tuple(part.mean for part in known.parts) if isinstance(known, Reference) else ()
+
+
 def _result(method: SMC, last: Round, target: Target, rng: np.random.Generator) -> Result:
     count = len(last.cloud.positions) // method.chains
     kept = np.arange(method.draws or count) * count // (method.draws or count)
@@ -82,6 +97,7 @@ def _result(method: SMC, last: Round, target: Target, rng: np.random.Generator) 
     record = {
         "options": plain(method),
         "evidence": "particles",
+        "searched": last.missed is not None,
         "mode_weights": last.shares.mean(axis=0).tolist(),
         "mode_weight_errors": last.share_errors.tolist(),
         **last.notes,

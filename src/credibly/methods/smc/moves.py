@@ -155,7 +155,7 @@ class Moves:
         return self._bridge.at(cloud.positions + offsets), 0.0
 
     def _contract(self, cloud: Cloud, labels: Labels, steps: Floats) -> Proposal:
-        """Keeps the mode's normal invariant, so it need not shrink with the dimension (Neal 1999)."""
+        """It keeps the mode's normal as it is, so it need not shrink with the dimension."""
         parts, steps = self._reference.parts, np.minimum(steps, 1)
         metrics, means = [q.metric for q in parts], np.array([q.mean for q in parts])[labels]
         here = _by_mode(metrics, labels, Metric.whiten, cloud.positions - means)
@@ -163,9 +163,9 @@ class Moves:
         proposed = self._bridge.at(means + _by_mode(metrics, labels, Metric.colour, there))
         return proposed, _halved_squares(there) - _halved_squares(here)
 
-    def _nudge(self, cloud: Cloud, labels: Labels, shares: Floats) -> Proposal:
-        """A long step in a few coordinates, as those of a discrete parameter need."""
+    def _nudge(self, cloud: Cloud, labels: Labels, steps: Floats) -> Proposal:
+        """A long step, as a discrete parameter needs, in the share `steps` of the coordinates."""
         keys = self._rng.uniform(size=cloud.positions.shape)
-        moved = keys <= np.maximum(shares, keys.min(axis=1, keepdims=True))
+        moved = keys <= np.maximum(steps, keys.min(axis=1, keepdims=True))
         spreads = np.array([metric.spread for metric in self._metrics])[labels]
         return self._bridge.at(cloud.positions + 2 * moved * spreads * self._noise(cloud)), 0.0

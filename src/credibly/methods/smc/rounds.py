@@ -11,7 +11,7 @@ from credibly.methods.numerics import Floats, Stage, stream
 from credibly.methods.smc.bridge import Bridge, Cloud
 from credibly.methods.smc.loop import pooled_evidence, propagate
 from credibly.methods.smc.reference import Reference
-from credibly.methods.smc.survey import LEAST_LOG_ODDS, cushioned
+from credibly.methods.smc.survey import cushioned
 from credibly.methods.smc.tempering import LENGTH, MEMORY_TO_STOP, Tempering
 from credibly.methods.target import Target
 from credibly.methods.variational.beginning import other_modes
@@ -22,6 +22,7 @@ MOST_DIVERGENT, LEAST_EFFECTIVE = 0.0025, 0.05
 _ACCEPT, _CAUTIOUS_ACCEPT = 0.85, 0.97
 _EVIDENCE_ERROR_TO_STOP, _SHARE_ERROR_TO_STOP = 0.05, 0.0125
 _FEWEST_PATHS, _MOST_ROUNDS, _MOST_GROWTH = 16, 6, 4.0
+_FEWEST_EXPECTED = 4.0  # particles in a mode
 _FIRST_SHARE = 0.1  # of the evaluations
 _VISITED, _JUDGING_DRAWS, _APART = 1000, 64, 3.0
 
@@ -67,6 +68,12 @@ class Round:
         return bool(self.notes["divergent"] > MOST_DIVERGENT)
 
     @property
+    def has_missed(self) -> bool:
+        """A light mode has no particle by chance, and no further round would mend that."""
+        least = np.log(_FEWEST_EXPECTED / len(self.cloud.positions))
+        return any(log_odds > least for _, log_odds in self.missed or ())
+
+    @property
     def is_enough(self) -> bool:
         has_mixed = self.notes["memory"] < MEMORY_TO_STOP
         has_collapsed = self.notes["extinct"] or self.notes["least_effective"] < LEAST_EFFECTIVE
@@ -90,15 +97,15 @@ class Rounds:
             self.latest = last = self._round(reference, earlier, paths, accept)
             self.count, earlier = self.count + 1, None
             room = (self._most - target.evaluations) / (target.evaluations - before)
-            is_final = room < 1 or self.count == _MOST_ROUNDS
+            is_final = room < 1 or self.count == _MOST_ROUNDS or last.notes["unbounded"]
             is_hopeless = last.has_diverged and accept == _CAUTIOUS_ACCEPT
             if is_final or is_hopeless or last.is_enough or (draws and self.count > 1):
                 if self._run.check:
                     self._search(last)
-                if is_final or not last.missed:
+                if is_final or not last.has_missed:
                     return
             reference = last.reference
-            if last.missed:
+            if last.missed and last.has_missed:
                 parts = [cushioned(target, normal) for normal, _ in last.missed]
                 reference = reference.joined(parts, [odds for _, odds in last.missed])
             elif self.count > 1 and not draws:  # the first refit is often enough
@@ -126,9 +133,11 @@ class Rounds:
         passage = propagate(flow, bridge.at(np.concatenate(ordered)), populations, paths, rng)
         positions = passage.particles.positions
         labels = reference.labels(positions).reshape(populations, -1, 1)
+        middle, spread = np.median(positions, axis=0), positions.std(axis=0)
         names = [*target.model.layout.owners.tolist(), "the log density"]
         notes = {
             "powers": flow.powers,
+            "unbounded": unbounded(target, target.evaluate, middle, spread),
             "least_effective": passage.least_effective,
             "extinct": int(np.isinf(passage.log_evidences).sum()),
             "passage_error": pooled_evidence(passage.log_evidences)[1],
@@ -150,23 +159,17 @@ class Rounds:
         self._run.progress("Looking for other modes")
         target, rng = self._target, stream(self._run.seed, Stage.SEARCH, self.count)
         positions, shares = last.cloud.positions, last.shares.mean(axis=0)
-        visited, heaviest = positions[:: -(-len(positions) // _VISITED)], np.argmax(shares)
+        visited, heaviest = positions[:: -(-len(positions) // _VISITED)], int(np.argmax(shares))
         home, seed = last.reference.parts[heaviest], rng.integers(2**63)
         home = Normal(home.mean, home.metric)
         log_mass = pooled_evidence(last.log_evidences)[0]
         if not last.is_normalised:
             log_mass = best_of(target, [home], seed, _JUDGING_DRAWS)[1] - np.log(shares[heaviest])
-        found = [normal for normal, _ in other_modes(target, home, rng, visited)]
-        found += [Normal(q.mean, q.metric) for q in last.reference.parts]
+        parts = [Normal(q.mean, q.metric) for q in last.reference.parts]
         missed = []
-        for normal in found:
+        for normal in [*parts, *(q for q, _ in other_modes(target, home, rng, visited))]:
             distances = np.linalg.norm(normal.metric.whiten(positions - normal.mean), axis=1)
             if distances.min() > _APART + np.sqrt(target.size):
-                missed.append(
-                    (normal, best_of(target, [normal], seed, _JUDGING_DRAWS)[1] - log_mass)
-                )
-        # A lighter mode than this is without a particle by chance, and no round would mend that.
-        last.missed = [
-            mode for mode in missed if mode[1] > max(LEAST_LOG_ODDS, -np.log(len(positions)))
-        ]
-        last.notes["unbounded"] = unbounded(target, target.evaluate, home.mean, home.metric.spread)
+                elbo = best_of(target, [normal], seed, _JUDGING_DRAWS)[1]
+                missed.append((normal, elbo - log_mass))
+        last.missed = missed

@@ -24,10 +24,10 @@ _WORK_OF_ALL, _WORK_PER_COORDINATE = 2e8, 70
 _FEWEST_EVALUATIONS, _EVALUATIONS_PER_PAIR = 1_000, 2_000  # of coordinates; a line needs few
 _EVALUATIONS_BY_DIFFERENCES = 40_000
 _FIRST_BATCH, _LARGEST_BATCH, _STEPS = 64, 4096, 40
-_DISTANCES = (5.0, 70.0)  # of a start from a known mode, in its standard deviations
+_NEAREST, _FARTHEST = 5.0, 70.0  # of a start from a known mode, in its standard deviations
 _MOST_ALIGNED, _MOST_WAVES = 24, 8
-_APART, _SURPRISE = 4.0, 0.5
-_MOST_MODES, _MOST_FRUITLESS = 32, 4
+_APART, _SURPRISE, _DEPTH = 4.0, 0.5, 8.0
+_MOST_MODES, _MOST_FRUITLESS, _MOST_FUTILE = 32, 4, 2
 _JUDGING_DRAWS, _WAYPOINTS = 64, 16
 LEAST_LOG_ODDS = -12.0
 # An ODE solver may never return from far out.
@@ -74,16 +74,21 @@ class _Survey:
     def measure(self, path: Path, start: Floats | None = None) -> None:
         """The mode that `path` leads to. A `start` is known to lie in the bulk of one."""
         self._progress("Finding modes")
-        target, rough = self._target, best_along(self._target, path, self._seed)
-        peak = polish(target, path.positions[-1], rough.metric, None, self._rng, rounds=3)
-        normals = [rough, *[peak.normal] * (not peak.failure)]
-        if start is not None and self.modes:
-            normals.append(Normal(start, self.modes[0].normal.metric))
-        normal, elbo = best_of(target, normals, self._seed, _JUDGING_DRAWS)
-        top = peak.log_density if normal is peak.normal else np.inf
-        found = _Summit(path.positions[-1], normal, top, elbo)
+        target, end = self._target, path.positions[-1]
+        places = [end] if start is None else [end, start]
+        alike = [Normal(x, mode.normal.metric) for mode in self.modes[:1] for x in places]
+        normals = [best_along(target, path, self._seed), *alike]
+        rough, elbo = best_of(target, normals, self._seed, _JUDGING_DRAWS)
+        found = _Summit(end, rough, np.inf, elbo)
+        peak = polish(target, end, rough.metric, None, self._rng, rounds=4)
         if not peak.failure:
-            self._peaks.append(found._replace(normal=peak.normal, top=peak.log_density))
+            at, top = peak.normal.mean, peak.log_density
+            if any(known.explains(at[None], np.array([top]))[0] for known in self._peaks):
+                return
+            laplace = best_of(target, [peak.normal], self._seed, _JUDGING_DRAWS)[1]
+            self._peaks.append(_Summit(at, peak.normal, top, laplace))
+            # In a funnel the peak lies far from the mass.
+            found = self._peaks[-1] if laplace > elbo - 1 else found._replace(position=at)
         if self._is_new(found):
             self.modes.append(found)
         else:
@@ -107,9 +112,12 @@ class _Survey:
         levels = self._target.log_densities(ways).reshape(-1, _WAYPOINTS)
         return bool((levels.min(axis=1) < levels[:, [0, -1]].min(axis=1) - _SURPRISE).all())
 
-    def _follow(self, start: Floats, frame: Metric | None, *, is_typical: bool = False) -> None:
+    def _follow(self, start: Floats, frame: Metric, *, is_typical: bool = False) -> None:
         path = climb(self._target, start, frame, steps=200, tolerance=1e-3)
-        if self._unexplained(path.positions[-1:], path.log_densities[-1:])[0]:
+        level = min(mode.log_mass - mode.normal.log_volume for mode in self.modes)
+        # Any lower, and a mode would have to be thousands of times wider in every direction.
+        may_matter = path.log_densities[-1] > level + LEAST_LOG_ODDS - _DEPTH * (len(start) + 5)
+        if may_matter and self._unexplained(path.positions[-1:], path.log_densities[-1:])[0]:
             self.measure(path, start if is_typical else None)
 
     def _unexplained(self, positions: Floats, levels: Floats) -> NDArray[np.bool_]:
@@ -118,7 +126,7 @@ class _Survey:
 
     def visit(self, position: Floats) -> None:
         if self._unexplained(position[None], self._target.log_densities(position[None]))[0]:
-            self._follow(position, None, is_typical=True)
+            self._follow(position, self.modes[0].normal.metric, is_typical=True)
 
     def _ascend(self, positions: Floats, frame: Metric, most: int) -> tuple[Floats, Floats]:
         """Where climbs end that no known mode explains. The steps are Barzilai and Borwein's."""
@@ -156,7 +164,7 @@ class _Survey:
             best = np.argmax(levels) if futile % 2 == 0 else self._rng.integers(len(levels))
             self._follow(positions[best], frame)
             levels[best], futile = -np.inf, futile + (len(self.modes) == known)
-            if futile == _MOST_FRUITLESS:
+            if futile == _MOST_FUTILE:
                 return
 
     @property
@@ -167,7 +175,7 @@ class _Survey:
 
 
 def _starts_around(target: Target, home: Normal, count: int, rng: np.random.Generator) -> Floats:
-    """Modes may differ in any direction, but often do in one coordinate or variable, or its sign."""
+    """Modes may differ in any direction, but often do in one coordinate, variable or sign."""
     size, spread, few = (
         target.size,
         home.metric.spread,
@@ -181,8 +189,10 @@ def _starts_around(target: Target, home: Normal, count: int, rng: np.random.Gene
     rays = np.concatenate(
         [moved * rng.choice([-1, 1], (few, 1)), rng.normal(size=(count - few, size))]
     )
-    rays *= np.exp(rng.uniform(*np.log(_DISTANCES), (count, 1))) / np.linalg.norm(
-        rays, axis=1, keepdims=True
+    rays *= (
+        _NEAREST
+        * (_FARTHEST / _NEAREST) ** rng.uniform(size=(count, 1))
+        / np.linalg.norm(rays, axis=1, keepdims=True)
     )
     mirrored = np.where(np.unique(moved, axis=0), 2 * target.model.centre() - home.mean, home.mean)
     far = dispersed(target, home.mean, spread, rng, waves=min(count // _FIRST_BATCH, _MOST_WAVES))

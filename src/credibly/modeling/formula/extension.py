@@ -138,7 +138,7 @@ def _likelihood(specification: Specification, chosen: slice) -> Likelihood:
 
 
 def _joined(old: pd.Series, new: pd.Series) -> pd.Series:
-    """In the old cells' type where it can hold the new, as a file holds text and a table numbers."""
+    """In the old cells' type if that holds the new, as a file has text and a table numbers."""
 
     def as_text(cells: pd.Series) -> pd.Series:
         labels = as_labels(cells)
