@@ -113,6 +113,7 @@ def test_a_density_has_no_rows():
         post.update({"y": [1.0]})
 
 
+@pytest.mark.slow
 def test_a_file_needs_a_model_of_all_its_rows(first, assert_exact, tmp_path):
     first.update(rows(10, 11)).save(path := tmp_path / "post.nc")
     with pytest.raises(cb.InputError, match=r"cb\.load\(path, model\)"):

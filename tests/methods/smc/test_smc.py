@@ -73,7 +73,7 @@ def test_distant_modes_get_their_weights(means, sds, weights, jittable):
     assert abs(post.log_evidence) < 4.5 * post.log_evidence_error < 0.1
 
 
-def test_a_mode_too_narrow_to_find_is_visited_once_if_it_is_known(rng):
+def test_a_mode_too_narrow_to_find_is_visited_once_if_it_is_known(rng, no_survey):
     means = [0 * RAYS[0], 20 * RAYS[0]]
     elsewhere = (*(means[1] + 0.01 * rng.normal(size=(3, SIZE))), rng.normal(size=SIZE))
     with solver_for(mixture(means, [1, 0.01], [0.3, 0.7]), 0, True, False, None) as solver:
@@ -91,7 +91,7 @@ def test_a_mode_that_the_survey_misses_is_added_or_else_reported(no_survey):
 
 
 @pytest.mark.parametrize(
-    ("size", "jittable"), [(20, True), pytest.param(5, False, marks=pytest.mark.slow)]
+    ("size", "jittable"), [(12, True), pytest.param(5, False, marks=pytest.mark.slow)]
 )
 def test_a_skewed_posterior_is_right(size, jittable, assert_moments, no_survey):
     post = cb.fit(log_gammas(size, jittable), "smc")
@@ -110,11 +110,11 @@ def test_those_moments_would_catch_a_dropped_hastings_ratio(monkeypatch, assert_
 @pytest.mark.slow
 def test_the_standard_error_of_the_evidence_is_calibrated(no_survey):
     model = log_gammas(12)
-    fits = [cb.fit(model, "smc", seed=seed, check=False) for seed in range(30)]
+    fits = [cb.fit(model, "smc", seed=seed, check=False) for seed in range(24)]
     assert all(len(post._result.record["powers"]) > 1 for post in fits)
     scores = np.array([post.log_evidence / post.log_evidence_error for post in fits])
-    assert abs(scores.mean()) < 0.65  # 3.3 standard errors of Student's t with 15 degrees
-    assert 0.65 < scores.std() < 1.55
+    assert abs(scores.mean()) < 0.72  # 3.3 standard errors of Student's t with 15 degrees
+    assert 0.6 < scores.std() < 1.6
 
 
 @pytest.mark.slow

@@ -34,6 +34,7 @@ class SMC:
 
     name: ClassVar[str] = "smc"
     needs: ClassVar[type] = Density
+    _moves_discrete: ClassVar[bool] = True
 
     chains: int = 16
     draws: int | None = None

@@ -11,7 +11,7 @@ from credibly.methods.numerics import Floats, Stage, stream
 from credibly.methods.smc.bridge import Bridge, Cloud
 from credibly.methods.smc.loop import pooled_evidence, propagate
 from credibly.methods.smc.reference import Reference
-from credibly.methods.smc.survey import cushioned
+from credibly.methods.smc.survey import cushioned, may_stall
 from credibly.methods.smc.tempering import LENGTH, MEMORY_TO_STOP, Tempering
 from credibly.methods.target import Target
 from credibly.methods.variational.beginning import other_modes
@@ -137,7 +137,9 @@ class Rounds:
         names = [*target.model.layout.owners.tolist(), "the log density"]
         notes = {
             "powers": flow.powers,
-            "unbounded": unbounded(target, target.evaluate, middle, spread),
+            "unbounded": []
+            if may_stall(target)
+            else unbounded(target, target.evaluate, middle, spread),
             "least_effective": passage.least_effective,
             "extinct": int(np.isinf(passage.log_evidences).sum()),
             "passage_error": pooled_evidence(passage.log_evidences)[1],
@@ -166,8 +168,10 @@ class Rounds:
         if not last.is_normalised:
             log_mass = best_of(target, [home], seed, _JUDGING_DRAWS)[1] - np.log(shares[heaviest])
         parts = [Normal(q.mean, q.metric) for q in last.reference.parts]
+        # These climbs have no fence, as the survey's have.
+        found = [] if may_stall(target) else other_modes(target, home, rng, visited)
         missed = []
-        for normal in [*parts, *(q for q, _ in other_modes(target, home, rng, visited))]:
+        for normal in [*parts, *(q for q, _ in found)]:
             distances = np.linalg.norm(normal.metric.whiten(positions - normal.mean), axis=1)
             if distances.min() > _APART + np.sqrt(target.size):
                 elbo = best_of(target, [normal], seed, _JUDGING_DRAWS)[1]

@@ -59,9 +59,13 @@ class _Summit(NamedTuple):
         return np.where(is_near, excess < _SURPRISE, np.abs(excess) < _SURPRISE)
 
 
+def may_stall(target: Target) -> bool:
+    return target.has_gradient and target.may_stall
+
+
 def cushioned(target: Target, normal: Normal) -> Cushioned:
-    may_stall = target.has_gradient and target.may_stall
-    return Cushioned(normal.mean, normal.metric, freedom=_FREEDOM_IF_STALLING if may_stall else 1.0)
+    freedom = _FREEDOM_IF_STALLING if may_stall(target) else 1.0
+    return Cushioned(normal.mean, normal.metric, freedom=freedom)
 
 
 class _Survey:
@@ -136,6 +140,9 @@ class _Survey:
         for _ in range(_STEPS):
             if not len(going) or self._target.evaluations > most:
                 break
+            if may_stall(self._target):
+                longest = _STALLING_SPREADS / np.linalg.norm(slopes[going], axis=1)
+                rates[going] = np.fmin(rates[going], longest)
             moves = rates[going, None] * slopes[going]
             tried = positions[going] + frame.colour(moves)
             reached, gradients = self._target.evaluate(tried)
@@ -197,7 +204,7 @@ def _starts_around(target: Target, home: Normal, count: int, rng: np.random.Gene
     mirrored = np.where(np.unique(moved, axis=0), 2 * target.model.centre() - home.mean, home.mean)
     far = dispersed(target, home.mean, spread, rng, waves=min(count // _FIRST_BATCH, _MOST_WAVES))
     starts = np.concatenate([far, mirrored, home.mean + rays * spread])
-    if target.has_gradient and target.may_stall:
+    if may_stall(target):
         reach = np.maximum(_STALLING_SPREADS * spread, _STALLING_RADIUS)
         return starts[(np.abs(starts - home.mean) < reach).all(axis=1)]
     return starts
