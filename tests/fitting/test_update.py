@@ -9,6 +9,7 @@ from scipy import stats
 
 import credibly as cb
 from credibly.modeling.appending import appended
+from credibly.modeling.formula.model import FormulaFit
 from credibly.modeling.protocols import total
 from credibly.report.reproduce import in_python
 
@@ -75,6 +76,7 @@ def test_other_methods_can_be_updated(method, assert_exact):
     assert ("afresh" in str(post.verdict)) == (method == "map")
 
 
+@pytest.mark.slow
 def test_a_numpyro_model_takes_the_arguments_that_grow(assert_exact):
     post = cb.fit(cb.from_numpyro(program, X[:10], 10, y=Y[:10]), "smc")
     later = post.update(rows(10, 40) | {"n": 40})
@@ -204,6 +206,15 @@ def test_a_new_group_has_the_covariance_of_the_groups(table, rng, evaluate):
     root = np.array([values[f"{n}|g"][:, -1] / values[f"{n}|g_sigma"] for n in "1xw"])
     np.testing.assert_allclose(np.diag(root @ root.T), 1)
     np.testing.assert_allclose((root @ root.T)[np.tril_indices(3, -1)], values["g_corr"][0])
+
+
+def test_predictions_tell_an_added_group_from_an_unseen_one(table, rng):
+    model = appended(cb.from_formula("y ~ 1 + (1 | g)", table[:80]), table[80:100]).after
+    draws = {"Intercept": np.zeros(1), "sigma": np.ones(1), "1|g_sigma": np.zeros(1)}
+    draws["1|g"] = np.arange(1.0, 8)[None]
+    for fit in (model, FormulaFit.from_recipe(model.recipe)):
+        found = fit.predict(draws, {"g": ["g6", "g7", "g0"]}, True, rng)
+        np.testing.assert_array_equal(found, [[0, 7, 1]])
 
 
 def test_a_new_level_or_a_missing_column_is_refused(table):

@@ -53,7 +53,13 @@ LOG_GAMMA = special.digamma(1), special.polygamma(1, 1) ** 0.5
     ("means", "sds", "weights", "jittable"),
     [
         ([0 * RAYS[0], 20 * RAYS[0]], [1, 0.5], [0.3, 0.7], True),
-        ([-10 * RAYS[0], 10 * RAYS[0], 25 * RAYS[1]], [1, 1, 2], [0.2, 0.7, 0.1], True),
+        pytest.param(
+            [-10 * RAYS[0], 10 * RAYS[0], 25 * RAYS[1]],
+            [1, 1, 2],
+            [0.2, 0.7, 0.1],
+            True,
+            marks=pytest.mark.slow,
+        ),
         pytest.param(
             [5e4 + 0 * RAYS[0], 5e4 + 2e5 * RAYS[0]],
             [1e4, 1e4],
@@ -100,7 +106,7 @@ def test_a_skewed_posterior_is_right(size, jittable, assert_moments, no_survey):
     assert abs(post.log_evidence) < 4.5 * post.log_evidence_error < 0.25
 
 
-def test_those_moments_would_catch_a_dropped_hastings_ratio(monkeypatch, assert_moments):
+def test_those_moments_would_catch_a_dropped_hastings_ratio(monkeypatch, assert_moments, no_survey):
     jump = moves.Moves._jump
     monkeypatch.setattr(moves.Moves, "_jump", lambda self, cloud: (jump(self, cloud)[0], 0.0))
     with pytest.raises(AssertionError, match="is off by"):
@@ -154,7 +160,7 @@ def test_a_poor_run_is_not_called_good(model, options, message, no_survey):
         assert cb.fit(model(), "smc", **options).verdict.level != "good"
 
 
-def test_the_seed_fixes_the_draws_however_many_threads_run(monkeypatch):
+def test_the_seed_fixes_the_draws_however_many_threads_run(monkeypatch, no_survey):
     model = log_gammas(2)
     monkeypatch.setattr("credibly.methods.evaluator._WORK_FOR_THREADS", 0)
     found = []
@@ -166,7 +172,7 @@ def test_the_seed_fixes_the_draws_however_many_threads_run(monkeypatch):
     assert (found[0] != found[2]).all()
 
 
-def test_an_interrupted_run_returns_its_last_round(monkeypatch):
+def test_an_interrupted_run_returns_its_last_round(monkeypatch, no_survey):
     def interrupt(*_):
         raise KeyboardInterrupt
 

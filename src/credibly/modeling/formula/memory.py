@@ -1,6 +1,7 @@
 """What a formula learns from the fitted rows, so that new rows are read in the same way."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,6 +27,15 @@ class Memory:
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Any] = {}
+        self._keeps_new_levels = False
+
+    @contextmanager
+    def extended(self) -> Iterator["Memory"]:
+        """A copy that, within the block, also comes to know the new levels that it meets."""
+        other = Memory()
+        other._known, other._keeps_new_levels = dict(self._known), True
+        yield other
+        other._keeps_new_levels = False
 
     def recall(self, key: Hashable, learn: Callable[[], Learned]) -> Learned:
         if key not in self._known:
@@ -72,4 +82,6 @@ class Memory:
         if known is labels.levels:
             return labels
         levels = list(dict.fromkeys([*known, *labels.levels]))
+        if self._keeps_new_levels:
+            self._known["levels", key] = levels
         return Labels(pd.Index(levels).get_indexer(labels.levels)[labels.codes], levels)

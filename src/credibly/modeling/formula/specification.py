@@ -56,19 +56,27 @@ class Specification:
 
     def of_rows(self, table: Table) -> "Specification":
         """The same priors and coding for a table that begins with these rows."""
-        other, values = copy(self), Values(table, self.memory)
-        other.first, other.table = self.first or self, table
-        family, response = self.family, self.formula.response
-        if isinstance(family, Choice):
-            labels = values.labels((response.arguments_of("ordered") or [response])[0])
-            if new := [level for level in labels.levels if level not in family.levels]:
-                raise InputError(
-                    f"The fit has no parameter for a new level of {family.name!r}. "
-                    f"{unknown('level', new[0], family.levels)} Or fit all the rows together."
-                )
-        other.family = read_response(type(family), family.link, response, values)
-        other.rows = self.encode(values)
+        other, first = copy(self), self.first or self
+        other.first, other.table = first, table
+        # From the first rows' memory, so that a file restores the groups in the same order.
+        with first.memory.extended() as other.memory:
+            values = Values(table, other.memory)
+            self._check_response_levels(values)
+            kind, link = type(self.family), self.family.link
+            other.family = read_response(kind, link, self.formula.response, values)
+            other.rows = other.encode(values)
         return other
+
+    def _check_response_levels(self, values: Values) -> None:
+        family, response = self.family, self.formula.response
+        if not isinstance(family, Choice):
+            return
+        labels = values.labels((response.arguments_of("ordered") or [response])[0])
+        if new := [level for level in labels.levels if level not in family.levels]:
+            raise InputError(
+                f"The fit has no parameter for a new level of {family.name!r}. "
+                f"{unknown('level', new[0], family.levels)} Or fit all the rows together."
+            )
 
     def _check_groups(self) -> None:
         for grouping in self.rows.groupings:
