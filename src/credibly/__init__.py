@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from credibly.fitting.entry import fit
     from credibly.fitting.posterior import Posterior, load
     from credibly.methods.mcmc.nuts import NUTS
+    from credibly.methods.tall.sgld import SGLD
+    from credibly.methods.tall.sghmc import SGHMC
+    from credibly.methods.tall.subsampling import Subsampling
     from credibly.methods.variational.laplace import MAP, Laplace
     from credibly.methods.variational.pathfinder import Pathfinder
     from credibly.methods.variational.svgd import SVGD
@@ -25,6 +28,9 @@ __version__ = "0.1.0"
 __all__ = [
     "MAP",
     "NUTS",
+    "SGLD",
+    "SGHMC",
+    "Subsampling",
     "SVGD",
     "VI",
     "CrediblyWarning",
@@ -47,6 +53,9 @@ __all__ = [
 _HOMES = {
     "MAP": "methods.variational.laplace",
     "NUTS": "methods.mcmc.nuts",
+    "SGLD": "methods.tall.sgld",
+    "SGHMC": "methods.tall.sghmc",
+    "Subsampling": "methods.tall.subsampling",
     "SVGD": "methods.variational.svgd",
     "VI": "methods.variational.vi",
     "Laplace": "methods.variational.laplace",

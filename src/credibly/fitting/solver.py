@@ -13,6 +13,7 @@ from credibly.methods.method import Method, Run
 from credibly.methods.numerics import numerics
 from credibly.methods.target import Target
 from credibly.results.result import Result
+from credibly.trust import subsampled
 from credibly.trust.approximations import judge
 from credibly.trust.chains import Examination
 from credibly.trust.unchecked import unchecked
@@ -59,6 +60,8 @@ class Solver:
     def judged(self, result: Result, *, patient: bool = True) -> Outcome:
         if not self.run.check:
             return Outcome(result, unchecked(result))
+        if result.record.get("evidence") == "subsampled":
+            return Outcome(*subsampled.judge(result, self.target, self.run))
         if result.is_approximation:
             return Outcome(*judge(result, self.target, self.run, patient=patient))
         return Outcome(result, self.examine(result).verdict)

@@ -12,6 +12,7 @@ from credibly.errors import InputError
 
 _PANDAS_MARKS: tuple[str, ...] = ("Series", "DataFrame", "__array__", "dtype: ")
 _LIST_MARKS = ("'list'", "non-tuple sequence")
+_BLOCK_NUMBERS = 2**17
 
 
 def check_function(function: Any, argument: str) -> None:
@@ -79,5 +80,13 @@ def checksum(data: Any) -> int:
     for leaf in jax.tree.leaves(data):
         can_change = isinstance(leaf, np.ndarray) or hasattr(leaf, "to_numpy")
         if can_change and (array := np.asarray(leaf)).dtype.kind in "biuf":
-            total = zlib.crc32(np.ascontiguousarray(array).data, total)
+            for block in blocks(array):
+                total = zlib.crc32(np.ascontiguousarray(block).data, total)
     return total
+
+
+def blocks(array: Any) -> Iterator[Any]:
+    """Consecutive rows, so few that a copy is small even if `array` is mapped from a large file."""
+    array = np.atleast_1d(np.asarray(array))
+    rows = max(1, _BLOCK_NUMBERS * len(array) // max(array.size, 1))
+    return (array[start : start + rows] for start in range(0, len(array), rows))

@@ -1,6 +1,6 @@
 """A model from priors and a log likelihood with one value per row."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -95,9 +95,24 @@ class LikelihoodModel:
         data = {k: jnp.asarray(v)[rows] for k, v in upcast(_columns(self._data)).items()}
         return self._evaluate(position, data, self.row_count / len(rows))
 
-    def _evaluate(self, position: jax.Array, data: dict[str, Any], weight: float) -> Evaluation:
+    def columns(self) -> list[NDArray[Any]]:
+        return [np.asarray(column) for column in _columns(self._data).values()]
+
+    def evaluate_prior(self, position: jax.Array) -> Evaluation:
         terms, params = constrain_all(self.layout, self._supports, position)
         terms += [Term(name, prior.log_prob(params[name])) for name, prior in self._prior.items()]
+        return Evaluation(terms, params)
+
+    def evaluate_batch(self, position: jax.Array, batch: Sequence[Any]) -> jax.Array:
+        params = constrain_all(self.layout, self._supports, position).values
+        return self._rows(params, dict(zip(self._data, batch, strict=True)))
+
+    def _evaluate(self, position: jax.Array, data: dict[str, Any], weight: float) -> Evaluation:
+        terms, params = self.evaluate_prior(position)
+        rows = weight * self._rows(params, data)
+        return Evaluation([*terms, Term("log_likelihood", rows, data)], params)
+
+    def _rows(self, params: dict[str, Any], data: dict[str, Any]) -> jax.Array:
         count = _count_rows(data)
         rows = self._log_likelihood(dict(params), dict(data))
         if rows is None or jnp.shape(rows) != (count,):
@@ -107,9 +122,7 @@ class LikelihoodModel:
                 "Do not sum over rows, and look for a column of shape (n, 1) that broadcasts "
                 "against one of shape (n,)."
             )
-        return Evaluation(
-            [*terms, Term("log_likelihood", weight * jnp.asarray(rows), data)], params
-        )
+        return jnp.asarray(rows)
 
     def checksum(self) -> int:
         return checksum(_columns(self._data))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from credibly.errors import CrediblyWarning
+from credibly.modeling.arguments import blocks
 
 # Values that span fewer float32 steps than this have visibly lost digits.
 _FEWEST_STEPS = 1000
@@ -32,9 +33,9 @@ def warn_of_lost_precision(named: dict[str, Any]) -> None:
     """Warn of float32 data that are large beside their spread, such as timestamps."""
     for name, tree in named.items():
         for leaf in filter(_is_narrow, _leaves(tree)):
-            values = np.asarray(leaf, np.float64)
-            values = values[np.isfinite(values)]
-            if values.size < 2:
+            finite = (block[np.isfinite(block)] for block in blocks(leaf))
+            values = np.array([(part.min(), part.max()) for part in finite if part.size], float)
+            if not values.size:
                 continue
             step = np.abs(values).max() * jnp.finfo(leaf.dtype).eps
             if 0 < np.ptp(values) < _FEWEST_STEPS * step and leaf.dtype == np.float32:

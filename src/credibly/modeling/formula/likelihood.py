@@ -45,30 +45,55 @@ class Likelihood:
         self.row_count = len(self._bases[0])
         """The rows that are left once equal ones are merged."""
 
+    @property
+    def _arrays(self) -> Any:
+        """All that varies by row, with the row on the last axis."""
+        rows = None if self._target is not None else self._distinct
+        return self._columns, self._bases, rows and (rows.counts, rows.y, rows.known)
+
     def __call__(self, linears: Sequence[Linear], own: dict[str, Any], batch: Any = None) -> Any:
         """With a `batch` of row numbers, an estimate from those."""
-
-        def taken(arrays: Any) -> Any:
-            if batch is None:
-                return arrays
-            return jax.tree.map(lambda a: jnp.asarray(a)[..., batch] if np.ndim(a) else a, arrays)
-
-        family = self._family
-        etas = list(map(partial(_eta, taken(self._columns)), taken(self._bases), linears))
-        if self._target is not None:
-            total = -0.5 * jnp.sum(etas[0] ** 2) / own["sigma"] ** 2
-        else:
-            counts, y, known = taken(
-                (self._distinct.counts, self._distinct.y, self._distinct.known)
-            )
-            eta = jnp.stack(etas, -1) if type(family) is Categorical else etas[0]
-            total = jnp.sum(counts * family.log_density(JAX, y, eta, known | own))
+        arrays = self._arrays
+        if batch is not None:
+            arrays = jax.tree.map(lambda a: jnp.asarray(a)[..., batch] if np.ndim(a) else a, arrays)
+        terms, factor = self._unnormalised(arrays, linears, own)
+        total = factor * jnp.sum(terms)
         if batch is not None:
             total *= self.row_count / len(batch)
-        rows = self._responses
-        for term in family.normalisers(JAX, rows.y, rows.known | own):
-            total += jnp.sum(rows.counts * term) if np.ndim(term) else len(family.y) * term
-        return total
+        return total + self._normaliser(own)
+
+    def by_row(self) -> list[Array]:
+        """With each row's numbers side by side, as scattered rows are then quick to read."""
+        return [np.ascontiguousarray(a.T) for a in jax.tree.leaves(self._arrays) if np.ndim(a)]
+
+    def of_each(self, linears: Sequence[Linear], own: dict[str, Any], batch: Sequence[Any]) -> Any:
+        """For some rows of `by_row`."""
+        given = iter(batch)
+        arrays = jax.tree.map(lambda a: next(given).T if np.ndim(a) else a, self._arrays)
+        terms, factor = self._unnormalised(arrays, linears, own)
+        if self._target is not None:  # a rotated row has no response of its own
+            return factor * terms + self._normaliser(own) / self.row_count
+        counts, y, known = arrays[-1]
+        return terms + counts * sum(self._family.normalisers(JAX, y, known | own))
+
+    def _unnormalised(
+        self, arrays: Any, linears: Sequence[Linear], own: dict[str, Any]
+    ) -> tuple[Any, Any]:
+        """A term for each row, and a factor that they share."""
+        (columns, bases, responses), family = arrays, self._family
+        etas = list(map(partial(_eta, columns), bases, linears))
+        if self._target is not None:
+            return etas[0] ** 2, -0.5 / own["sigma"] ** 2
+        counts, y, known = responses
+        eta = jnp.stack(etas, -1) if type(family) is Categorical else etas[0]
+        return counts * family.log_density(JAX, y, eta, known | own), 1.0
+
+    def _normaliser(self, own: dict[str, Any]) -> Any:
+        family, rows = self._family, self._responses
+        return sum(
+            jnp.sum(rows.counts * term) if np.ndim(term) else len(family.y) * term
+            for term in family.normalisers(JAX, rows.y, rows.known | own)
+        )
 
 
 def _eta(table: Columns, base: Array, linear: Linear) -> Any:

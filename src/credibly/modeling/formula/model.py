@@ -1,7 +1,7 @@
 """A regression model from a formula and a table."""
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -128,6 +128,15 @@ class FormulaModel(FormulaFit):
 
     def evaluate_rows(self, position: jax.Array, rows: jax.Array) -> Evaluation:
         return self._regression.evaluate(position, rows)
+
+    def columns(self) -> list[NDArray[Any]]:
+        return self._regression.columns()
+
+    def evaluate_prior(self, position: jax.Array) -> Evaluation:
+        return self._regression.evaluate_prior(position)
+
+    def evaluate_batch(self, position: jax.Array, batch: Sequence[Any]) -> jax.Array:
+        return self._regression.evaluate_batch(position, batch)
 
     @cached_property
     def recipe(self) -> Recipe:

@@ -1,5 +1,6 @@
 """The joint density of a regression."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ from credibly.modeling.formula.cutpoints import Cutpoints
 from credibly.modeling.formula.families.levels import Categorical, Ordinal
 from credibly.modeling.formula.families.normal import Gaussian
 from credibly.modeling.formula.likelihood import Likelihood
-from credibly.modeling.formula.predictor import Predictor
+from credibly.modeling.formula.predictor import Linear, Predictor
 from credibly.modeling.formula.scalars import estimated
 from credibly.modeling.formula.specification import Specification
 from credibly.modeling.protocols import Evaluation, Term
@@ -47,6 +48,21 @@ class Regression:
         return found + (self._cutpoints.log_jacobian(parts) if is_ordinal else 0.0)
 
     def evaluate(self, position: jax.Array, rows: jax.Array | None = None) -> Evaluation:
+        (terms, values), linears, own = self._parameters(position)
+        likelihood = Term(self._family.name, self._likelihood(linears, own, rows))
+        return Evaluation([*terms, likelihood], values)
+
+    def columns(self) -> list[Any]:
+        return self._likelihood.by_row()
+
+    def evaluate_prior(self, position: jax.Array) -> Evaluation:
+        return self._parameters(position)[0]
+
+    def evaluate_batch(self, position: jax.Array, batch: Sequence[Any]) -> jax.Array:
+        return self._likelihood.of_each(*self._parameters(position)[1:], batch)
+
+    def _parameters(self, position: jax.Array) -> tuple[Evaluation, list[Linear], dict[str, Any]]:
+        """The priors, and what the likelihood takes."""
         family, parts, terms = self._family, self.layout.split(position), []
         own: dict[str, Any] = {}
         for name, (scalar, key) in self._own.items():
@@ -66,5 +82,4 @@ class Regression:
             found = self._cutpoints(parts, linears[0].coefficients)
             own["cutpoints"], values["cutpoints"], log_prior = found
             terms.append(Term("cutpoints", log_prior))
-        terms.append(Term(family.name, self._likelihood(linears, own, rows)))
-        return Evaluation(terms, {name: values[name] for name in self._reported})
+        return Evaluation(terms, {name: values[name] for name in self._reported}), linears, own

@@ -1,0 +1,1 @@
+"""Samplers whose steps read only a batch of the rows."""

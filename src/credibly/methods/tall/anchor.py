@@ -1,0 +1,63 @@
+"""Find the mode in a few passes over the data, by doing most of the climb on a sample of them."""
+
+import numpy as np
+
+from credibly.methods.mcmc.metric import Metric
+from credibly.methods.numerics import Floats
+from credibly.methods.starts import find_starts
+from credibly.methods.tall.table import Rows, Summed, Table
+from credibly.methods.target import Target
+from credibly.methods.variational import curvature
+from credibly.methods.variational.climb import climb
+from credibly.methods.variational.normal import Normal
+
+_STARTS, _ROUNDS, _SHRINK = 2, 8, 10.0
+_NEAR = 0.05  # the distance to the mode, in standard deviations
+_AGREEMENT = 4.0  # of two curvatures
+
+
+def secants(target: Target, position: Floats, rows: Floats) -> Floats:
+    """`rows` times minus the Hessian, averaged over their length; so a kink has curvature too."""
+    levels, gradients = target.evaluate(position + np.concatenate([-rows, rows]))
+    is_inside = np.isfinite(levels).reshape(2, -1).all(axis=0)
+    found = np.subtract(*np.split(gradients, 2)) / 2
+    if not is_inside.all() and (outside := rows[~is_inside]).any():
+        found[~is_inside] = _SHRINK * secants(target, position, outside / _SHRINK)
+    return found
+
+
+def shape_at(target: Target, position: Floats, frame: Metric, rounds: int = _ROUNDS) -> Metric:
+    """The normal whose curvature the density has, over one of its standard deviations."""
+    for _ in range(rounds):
+        frame, curvatures, _ = curvature.dense(lambda x: secants(target, position, x), frame)
+        if np.abs(np.log(np.abs(curvatures))).max() < np.log(_AGREEMENT):
+            break
+    return frame
+
+
+def sample_of(table: Table, rng: np.random.Generator) -> Rows:
+    """One chunk, spread over all the data, as they may be sorted."""
+    edges = np.arange(table.chunk + 1) * table.count // table.chunk
+    return rng.integers(edges[:-1], edges[1:])
+
+
+def summit(exact: Target, start: Floats, frame: Metric) -> tuple[Floats, float]:
+    path = climb(exact, start, frame, steps=100, tolerance=_NEAR)
+    return path.positions[-1], path.log_densities[-1]
+
+
+def rough_peak(table: Table, rng: np.random.Generator) -> Normal:
+    """The mode of the whole posterior, with the shape that a sample of the rows suggests."""
+    rows = sample_of(table, rng)
+    pilot, exact = Summed(table, rows), Summed(table)
+    starts = find_starts(table.model, pilot.evaluate, _STARTS, rng)[0]
+    table.check_separable(starts[0], rng.integers(table.count, size=2 * table.chunk))
+    paths = [climb(pilot, start, steps=500, tolerance=1e-3) for start in starts]
+    start = max(paths, key=lambda path: path.log_densities[-1]).positions[-1]
+    frame = shape_at(pilot, start, Metric.diagonal(np.full(table.size, 0.01)))
+    frame = shape_at(Summed(table, rows, table.count / len(rows)), start, frame, rounds=1)
+    position, level = summit(exact, start, frame)
+    if level == -np.inf:  # the sample's mode is impossible for some other row
+        start = find_starts(table.model, exact.evaluate, 1, rng)[0][0]
+        position = summit(exact, start, frame)[0]
+    return Normal(position, frame)

@@ -1,0 +1,248 @@
+"""Sums over the rows of a model, a chunk at a time, so that the data may stay on disk."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from math import prod
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from numpy.typing import NDArray
+
+from credibly.compiler import xla
+from credibly.compiler.cost import operations
+from credibly.compiler.graph import Graph
+from credibly.compiler.simplify import trace
+from credibly.errors import InputError
+from credibly.methods.numerics import Floats, collector_paused, cores
+from credibly.methods.target import Target
+from credibly.modeling.arguments import blocks
+from credibly.modeling.protocols import Evaluation
+from credibly.modeling.rowwise import Rowwise
+from credibly.modeling.tracing import UNTRACEABLE, tracing
+
+Rows = NDArray[np.intp]
+
+PROBES = 16
+"""The positions at which one pass measures the remainders."""
+_CHUNK, _CHUNK_NUMBERS = 4096, 2**21
+_DIRECTIONS, _CHUNKS_AT_ONCE = 32, 32
+_OTHERWISE = 'Prepare such columns beforehand, or use "nuts".'
+
+
+def remainders(rows: Callable[[Any], Any], anchor: Any, offset: Any) -> Any:
+    """What each row's log likelihood has beyond its Taylor polynomial of second order."""
+
+    def along(position: Any) -> Any:
+        return jax.jvp(rows, (position,), (offset,))
+
+    (level, slope), (_, bend) = jax.jvp(along, (anchor,), (offset,))
+    return rows(anchor + offset) - level - slope - bend / 2
+
+
+def _slope(rows: Any, weights: Any, position: Any) -> Any:
+    return jnp.append(*jax.value_and_grad(lambda x: jnp.sum(weights * rows(x)))(position))
+
+
+def _bend(rows: Any, weights: Any, position: Any, directions: Any) -> Any:
+    gradient = jax.grad(lambda x: jnp.sum(weights * rows(x)))
+    return jax.vmap(lambda direction: jax.jvp(gradient, (position,), (direction,))[1])(directions)
+
+
+def _remainder(rows: Any, weights: Any, anchor: Any, offsets: Any) -> Any:
+    found = jax.vmap(partial(remainders, rows, anchor))(offsets)
+    return jnp.append(found @ weights, jnp.full(PROBES, 1 / PROBES) @ found**2)
+
+
+class Prior:
+    """A model without its rows."""
+
+    def __init__(self, model: Rowwise) -> None:
+        self._model, self.layout, self.axes = model, model.layout, model.axes
+
+    def centre(self) -> Any:
+        return self._model.centre()
+
+    def log_jacobian(self, position: jax.Array) -> Any:
+        return self._model.log_jacobian(position)
+
+    def evaluate(self, position: jax.Array) -> Evaluation:
+        return self._model.evaluate_prior(position)
+
+
+class Table:
+    """The likelihood of a model. Where a method takes `rows`, `None` stands for all.
+
+    Attributes:
+        width: The numbers in one row.
+    """
+
+    def __init__(self, model: Rowwise) -> None:
+        self.model, self.size, self._columns = model, model.layout.size, model.columns()
+        self.count, self.width = len(self._columns[0]), sum(map(prod, self.shapes(1)))
+        if not self.count:
+            raise InputError('The data have no rows. To draw from the prior, use "nuts".')
+        self.chunk = min(self.count, _CHUNK, max(_CHUNK_NUMBERS // self.width, 2))
+        self._directions = min(self.size, _DIRECTIONS)
+        with collector_paused():
+            self._graph = self.graph(self.chunk)
+            self._data = jax.device_put(self._graph.data)
+            self._slope = self._compile(_slope)
+            self.prior = Target(Prior(model))
+            self.prior.evaluator  # noqa: B018 - it compiles in the background
+            self._bend = self._compile(_bend, np.zeros((self._directions, self.size)))
+            self._remainder = self._compile(_remainder, np.zeros((PROBES, self.size)))
+        if "gather" in operations(self._graph.nodes):
+            self._check_indices()
+
+    def shapes(self, count: int) -> list[tuple[int, ...]]:
+        return [(count, *column.shape[1:]) for column in self._columns]
+
+    def take(self, rows: Rows | slice) -> list[Floats]:
+        # `take` is the quicker, but would copy all of a column that is not contiguous.
+        return [
+            np.ascontiguousarray(
+                c[rows]
+                if isinstance(rows, slice) or not c.flags.c_contiguous
+                else c.take(rows, axis=0),
+                np.float64,
+            )
+            for c in self._columns
+        ]
+
+    def each(self, position: jax.Array, batch: Sequence[Any]) -> jax.Array:
+        """The log likelihood of each row that `take` gave."""
+        # `trace` holds its inputs to be finite, and data need not be.
+        typed = [
+            lax.stop_gradient(part).astype(column.dtype if column.dtype.kind in "biu" else float)
+            for part, column in zip(batch, self._columns, strict=True)
+        ]
+        try:
+            return self.model.evaluate_batch(position, typed).astype(float)
+        except UNTRACEABLE as error:
+            raise InputError(
+                "A tall-data method traces the data too, so log_likelihood must use jax.numpy on "
+                f"them, and not NumPy or `if`. {_OTHERWISE} JAX says: {error}"
+            ) from error
+
+    def graph(self, count: int) -> Graph:
+        """`each` for so many rows."""
+        with tracing():
+            return trace(lambda x, *batch: self.each(x, batch), (self.size,), *self.shapes(count))
+
+    def _check_indices(self) -> None:
+        """Tracing refuses an index that is out of range, but only in rows that it is shown."""
+        integers = [c for c in self._columns if c.dtype.kind in "iu" and c.size]
+        extremes = {row for column in integers for row in _extreme_rows(column)}
+        for row in sorted(extremes):
+            with tracing():
+                trace(partial(self.each, batch=self.take(np.array([row]))), (self.size,))
+
+    def _compile(self, function: Callable[..., Any], *rest: Floats) -> Any:
+        def program(data: Any, batch: Any, *arguments: Any) -> Any:
+            bound = self._graph.bind(data)
+            return (function(lambda x: bound(x, *batch)[0], *arguments),)
+
+        batch = [jax.ShapeDtypeStruct(shape, np.float64) for shape in self.shapes(self.chunk)]
+        arguments = self._data, batch, np.zeros(self.chunk), np.zeros(self.size), *rest
+        key = function, self._graph.structure, tuple(self.shapes(self.chunk))
+        try:
+            return xla.compiled(key, lambda: jax.jit(program).lower(*arguments), level=2)
+        except TypeError as error:
+            raise InputError(
+                "A tall-data method needs second derivatives of log_likelihood, in forward mode. "
+                f'Write any jax.custom_vjp as a jax.custom_jvp, or use "nuts". JAX says: {error}'
+            ) from error
+
+    def _pass(
+        self, program: Any, rows: Rows | None, *arguments: Any, weights: Floats | None = None
+    ) -> Iterator[Floats]:
+        """Its result on each chunk, in order, so that threads do not affect the rounding."""
+        count = self.count if rows is None else len(rows)
+
+        def run(start: int) -> Floats:
+            chosen: Any = slice(start, start + self.chunk)
+            padded = np.zeros(self.chunk)
+            padded[: count - start] = 1 if weights is None else weights[chosen]
+            if start + self.chunk > count:
+                chosen = np.minimum(np.arange(start, start + self.chunk), count - 1)
+            batch = self.take(chosen if rows is None else rows[chosen])
+            return xla.first_result(program, self._data, batch, padded, *arguments)
+
+        starts = range(0, count, self.chunk)
+        if len(starts) == 1:
+            yield run(0)
+            return
+        with ThreadPoolExecutor(cores(), thread_name_prefix="credibly-rows") as pool:
+            for first in range(0, len(starts), _CHUNKS_AT_ONCE):
+                yield from pool.map(run, starts[first : first + _CHUNKS_AT_ONCE])
+
+    def slope(self, position: Floats, rows: Rows | None = None) -> Floats:
+        """The log likelihood, and then its gradient."""
+        return np.asarray(sum(self._pass(self._slope, rows, position)))
+
+    def hessian(self, position: Floats) -> Floats:
+        padded = np.eye(self.size + -self.size % self._directions, self.size)
+        groups = padded.reshape(-1, self._directions, self.size)
+        found: Any = [sum(self._pass(self._bend, None, position, group)) for group in groups]
+        return np.concatenate(found)[: self.size]
+
+    def remainders(
+        self,
+        anchor: Floats,
+        offsets: Floats,
+        rows: Rows | None = None,
+        weights: Floats | None = None,
+    ) -> Iterator[tuple[Floats, Floats]]:
+        """For each chunk, their sum at each of `PROBES` offsets, and each row's mean square."""
+        left = self.count if rows is None else len(rows)
+        for found in self._pass(self._remainder, rows, anchor, offsets, weights=weights):
+            yield found[:PROBES], found[PROBES:][:left]
+            left -= self.chunk
+
+    def check_separable(self, position: Floats, rows: Rows) -> None:
+        """Raise if two chunks of `rows` sum to something else once they are dealt anew."""
+        rows = np.resize(rows, 2 * self.chunk)
+        dealt = rows[np.argsort(rows % max(self.count // 2, 1), kind="stable")]
+        first, second = (self.slope(position, order)[0] for order in (rows, dealt))
+        if abs(first - second) > 1e-11 * (abs(first) + len(rows)):
+            raise InputError(
+                "log_likelihood gives a row a value that depends on the other rows, as x - "
+                f"x.mean() or a lag does, so batches would change the model. {_OTHERWISE}"
+            )
+
+
+def _extreme_rows(column: Any) -> list[int]:
+    parts = [(part.min(), part.max()) for part in blocks(column)]
+    found = []
+    for value in (np.min(parts), np.max(parts)):
+        done = 0
+        for part in blocks(column):
+            if len(hits := np.argwhere(part == value)):
+                found.append(done + int(hits[0, 0]))
+                break
+            done += len(part)
+    return found
+
+
+class Summed(Target):
+    """The exact posterior, or that of some rows, for an optimiser to climb."""
+
+    def __init__(self, table: Table, rows: Rows | None = None, weight: float = 1.0) -> None:
+        super().__init__(table.model)
+        self._table, self._rows, self._weight = table, rows, weight
+
+    def evaluate(self, positions: Floats) -> tuple[Floats, Floats]:
+        levels, gradients = self._table.prior.evaluate(positions)
+        sums = self._weight * np.array([self._table.slope(x, self._rows) for x in positions])
+        usable = np.isfinite(sums).all(axis=1) & np.isfinite(levels)
+        return (
+            np.where(usable, levels + sums[:, 0], -np.inf),
+            np.where(usable[:, None], gradients + sums[:, 1:], 0.0),
+        )
+
+    def log_densities(self, positions: Floats) -> Floats:
+        return self.evaluate(positions)[0]

@@ -1,0 +1,97 @@
+"""The verdict on chains that saw the data in batches. They can agree, and all be biased.
+
+So their draws are also held against a reference, as an approximation's are. The reference samples
+a stand-in of few rows, once a pass over all rows has shown that it matches the exact density.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from credibly.errors import listed
+from credibly.methods.mcmc.metric import Metric
+from credibly.methods.method import Run
+from credibly.methods.numerics import Floats, Stage, stream
+from credibly.methods.tall.estimator import estimator_for
+from credibly.methods.tall.stand_in import stand_in
+from credibly.methods.tall.table import PROBES
+from credibly.methods.target import Target
+from credibly.methods.variational.normal import Normal
+from credibly.results.result import Origin, Result
+from credibly.trust.approximations import _Check
+from credibly.trust.chains import Examination
+from credibly.trust.discrepancy import Discrepancy
+from credibly.trust.findings import NAMED, Finding, verdict_of
+from credibly.trust.reference import Reference
+from credibly.verdict import Verdict
+
+_EXTREME = 4  # of the probes
+
+
+class _Bias(_Check):
+    def _beyond(self, reference: Reference, found: Discrepancy) -> list[Finding]:
+        return []  # the chains have had their search, and a stand-in holds only near them
+
+    def _assurance(self, reference: Reference) -> Finding:
+        reason = f"Batches left no bias: every mean and spread agrees with {reference.source}."
+        return Finding("good", reason)
+
+
+def judge(result: Result, target: Target, run: Run) -> tuple[Result, Verdict]:
+    blown = result.statistics["diverging"]
+    # A step that blows up is no divergence of a trajectory, and has other remedies.
+    calm = replace(result, statistics={**result.statistics, "diverging": np.zeros_like(blown)})
+    mixing = Examination(calm).verdict
+    findings, error = [Finding(mixing.level, reason) for reason in mixing.reasons], mixing.error
+    if blown.any():
+        reason = f"A step blew up in {blown.sum():,} of {blown.size:,} draws."
+        findings.insert(0, Finding("doubtful", reason))
+    if mixing.level != "bad" and error is not None and not result.record["interrupted"]:
+        bias, measured = _bias(result, target, run)
+        # Both may remark on heavy tails.
+        findings += [finding for finding in bias if finding.reason not in mixing.reasons]
+        error = max(error, measured or 0.0)
+    elif mixing.level == "good":
+        findings.insert(
+            0, Finding("doubtful", "The run was interrupted before its check for bias.")
+        )
+    if any(finding.level != "good" for finding in findings):
+        findings.append(Finding("good", _next_step(result)))
+    return result, verdict_of(findings, error)
+
+
+def _probes(positions: Floats, normal: Normal, rng: np.random.Generator) -> Floats:
+    """The farthest draws, others at random, and some of a wider normal."""
+    distances = np.linalg.norm(normal.metric.whiten(positions - normal.mean), axis=1)
+    farthest = positions[np.argsort(-distances)[:_EXTREME]]
+    wide = normal.widened(1 + 2 / np.sqrt(len(normal.mean))).draw(rng, _EXTREME, paired=True)
+    return np.concatenate([farthest, wide, rng.choice(positions, PROBES - 2 * _EXTREME)])
+
+
+def _bias(result: Result, target: Target, run: Run) -> tuple[list[Finding], float | None]:
+    assert result.origin
+    run.progress("Checking")
+    estimator, rng = estimator_for(target, run.seed), stream(run.seed, Stage.CHECK, 0)
+    positions = result.origin.positions.reshape(-1, target.size)
+    # Laplace's normal owes nothing to the chains, so it shares none of their bias.
+    normal = estimator.normal
+    if not (near := stand_in(estimator, _probes(positions, normal, rng), rng)):
+        reason = (
+            "No sample of the rows gives the density closely enough to check for bias, as when "
+            f"few rows inform each of {_least_informed(target, normal.metric)}."
+        )
+        return [Finding("doubtful", reason)], None
+    check = _Bias(replace(result, origin=Origin(normal.mean[None, None], 1, normal)), near, run)
+    return check.examine(patient=True), check.error
+
+
+def _least_informed(target: Target, metric: Metric) -> str:
+    owners = target.model.layout.owners[np.argsort(-metric.spread, kind="stable")]
+    return listed(dict.fromkeys(owners.tolist()), NAMED)
+
+
+def _next_step(result: Result) -> str:
+    options, size = result.record["options"], result.record["batch_size"]
+    if given := [name for name in ("step_size", "batch_size") if options.get(name)]:
+        return f'Leave {listed(given)} unset for the method to tune, or use "nuts".'
+    return f'Try a batch_size above {size:,}, or use "nuts", which reads all rows at each step.'
