@@ -14,7 +14,6 @@ from credibly.methods.method import Run
 from credibly.methods.numerics import Floats, Stage, stream
 from credibly.methods.tall.estimator import estimator_for
 from credibly.methods.tall.stand_in import stand_in
-from credibly.methods.tall.table import PROBES
 from credibly.methods.target import Target
 from credibly.methods.variational.normal import Normal
 from credibly.results.result import Origin, Result
@@ -25,7 +24,7 @@ from credibly.trust.findings import NAMED, Finding, verdict_of
 from credibly.trust.reference import Reference
 from credibly.verdict import Verdict
 
-_EXTREME = 4  # of the probes
+_PROBES = 4  # of each kind
 
 
 class _Bias(_Check):
@@ -42,20 +41,22 @@ def judge(result: Result, target: Target, run: Run) -> tuple[Result, Verdict]:
     # A step that blows up is no divergence of a trajectory, and has other remedies.
     calm = replace(result, statistics={**result.statistics, "diverging": np.zeros_like(blown)})
     mixing = Examination(calm).verdict
-    findings, error = [Finding(mixing.level, reason) for reason in mixing.reasons], mixing.error
+    reasons, faults, error = mixing.reasons, [], mixing.error
     if blown.any():
         reason = f"A step blew up in {blown.sum():,} of {blown.size:,} draws."
-        findings.insert(0, Finding("doubtful", reason))
-    if mixing.level != "bad" and error is not None and not result.record["interrupted"]:
+        faults.append(Finding("doubtful", reason))
+    if result.record["interrupted"]:
+        faults.append(Finding("doubtful", "The run was interrupted before its check for bias."))
+    elif mixing.level != "bad" and error is not None:
         bias, measured = _bias(result, target, run)
-        # Both may remark on heavy tails.
-        findings += [finding for finding in bias if finding.reason not in mixing.reasons]
+        faults += [f for f in bias if f.reason not in reasons]  # both may remark on heavy tails
         error = max(error, measured or 0.0)
-    elif mixing.level == "good":
-        findings.insert(
-            0, Finding("doubtful", "The run was interrupted before its check for bias.")
-        )
-    if any(finding.level != "good" for finding in findings):
+    is_biased = any(finding.level != "good" for finding in faults)
+    if is_biased and mixing.level == "good":
+        reasons = reasons[1:]  # that the chains agree is then no assurance
+    findings = [*(Finding(mixing.level, reason) for reason in reasons), *faults]
+    is_explained = result.missed_modes or result.record["unbounded"] or result.record["interrupted"]
+    if (is_biased or mixing.level != "good") and not is_explained:
         findings.append(Finding("good", _next_step(result)))
     return result, verdict_of(findings, error)
 
@@ -63,9 +64,9 @@ def judge(result: Result, target: Target, run: Run) -> tuple[Result, Verdict]:
 def _probes(positions: Floats, normal: Normal, rng: np.random.Generator) -> Floats:
     """The farthest draws, others at random, and some of a wider normal."""
     distances = np.linalg.norm(normal.metric.whiten(positions - normal.mean), axis=1)
-    farthest = positions[np.argsort(-distances)[:_EXTREME]]
-    wide = normal.widened(1 + 2 / np.sqrt(len(normal.mean))).draw(rng, _EXTREME, paired=True)
-    return np.concatenate([farthest, wide, rng.choice(positions, PROBES - 2 * _EXTREME)])
+    farthest = positions[np.argsort(-distances)[:_PROBES]]
+    wide = normal.widened(1 + 2 / np.sqrt(len(normal.mean))).draw(rng, _PROBES, paired=True)
+    return np.concatenate([farthest, wide, rng.choice(positions, _PROBES)])
 
 
 def _bias(result: Result, target: Target, run: Run) -> tuple[list[Finding], float | None]:

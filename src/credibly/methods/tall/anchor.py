@@ -46,6 +46,20 @@ def summit(exact: Target, start: Floats, frame: Metric) -> tuple[Floats, float]:
     return path.positions[-1], path.log_densities[-1]
 
 
+def _by_newton(exact: Target, start: Floats, frame: Metric) -> tuple[Floats, float]:
+    """Near the mode, and a log density on the way. A good frame needs two or three passes."""
+    position, best, top, before = start, start, -np.inf, np.inf
+    while True:
+        (level,), (gradient,) = exact.evaluate(position[None])
+        length = np.linalg.norm(step := frame.whiten_gradient(gradient))
+        if not (level > top and length < before / 2):
+            return summit(exact, position if level > top else best, frame)
+        best, top, position = position, level, position + frame.colour(step)
+        if length * (length / before if before < np.inf else 1) < 1:
+            return position, level
+        before = float(length)
+
+
 def rough_peak(table: Table, rng: np.random.Generator) -> Normal:
     """The mode of the whole posterior, with the shape that a sample of the rows suggests."""
     rows = sample_of(table, rng)
@@ -56,7 +70,7 @@ def rough_peak(table: Table, rng: np.random.Generator) -> Normal:
     start = max(paths, key=lambda path: path.log_densities[-1]).positions[-1]
     frame = shape_at(pilot, start, Metric.diagonal(np.full(table.size, 0.01)))
     frame = shape_at(Summed(table, rows, table.count / len(rows)), start, frame, rounds=1)
-    position, level = summit(exact, start, frame)
+    position, level = _by_newton(exact, start, frame)
     if level == -np.inf:  # the sample's mode is impossible for some other row
         start = find_starts(table.model, exact.evaluate, 1, rng)[0][0]
         position = summit(exact, start, frame)[0]

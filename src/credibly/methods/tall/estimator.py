@@ -22,8 +22,10 @@ from credibly.modeling.rowwise import Rowwise
 
 _MOST_HEAVY, _ROWS_PER_HEAVY = 2**16, 8
 _LEAST_SHARE = 0.1  # of a batch, for the heavy rows and for the others
-_ROUNDS, _NEAR = 4, 0.5  # standard deviations
+_ROUNDS, _LEAST_RISE = 4, 0.1
+_NEAR = 1.5  # the distance from the anchor to the mode, in standard deviations
 _MOST_MISFIT = 2.0  # the ratio of the density's fall to a normal's
+_MORE_PROBES, _NEGLIGIBLE_VARIANCE = 32, 1.0
 _LARGEST = 1e100
 
 
@@ -78,8 +80,8 @@ class Estimator:
     """The control variate, and how to draw batches for the remainders.
 
     Attributes:
-        normal: Laplace's approximation, whose mean is the anchor.
-        top: The log density there.
+        normal: Laplace's approximation.
+        top: The log density at its mean.
         variance: That of the estimate from a single row, near the posterior.
     """
 
@@ -93,28 +95,35 @@ class Estimator:
         self.exact = Summed(table)
         rough = rough_peak(table, rng)
         self._expand(rough)
-        if not self._survey(rng):
-            anchor = self.normal.mean
+        if not self._survey(rng, PROBES):
+            anchor = self.quadratic.anchor
             self.normal = Normal(anchor, shape_at(self.exact, anchor, rough.metric))
-            self._survey(rng)
+            self.variance = np.inf
+        self.variance = max(self.variance, self._variance_elsewhere(rng))
+        if self.variance > _NEGLIGIBLE_VARIANCE:
+            self._survey(rng, _MORE_PROBES)
+            self.variance = max(self.variance, self._variance_elsewhere(rng))
 
     def _expand(self, normal: Normal) -> None:
         table, position, frame = self.table, normal.mean, normal.metric
         for _ in range(_ROUNDS):
-            sums, hessian = table.slope(position), table.hessian(position)
-            if not np.isfinite(hessian).all():
+            (sums,), hessian = table.slopes(position[None]), table.hessian(position)
+            if not np.isfinite([*sums, hessian.sum()]).all():
                 raise InputError(
-                    "The second derivative of the log likelihood is not finite at the mode. Make "
-                    'the unused branch of any jnp.where safe, or use "nuts".'
+                    "The log likelihood has no finite second derivative at the mode. Make the "
+                    'unused branch of any jnp.where safe, declare any limit, or use "nuts".'
                 )
             self.quadratic = Quadratic(position, sums[0], sums[1:], hessian)
             metric = curvature.dense(self._product, frame)[0]
             (level,), (gradient,) = table.prior.evaluate(position[None])
             self.normal, self.top = Normal(position, metric), level + sums[0]
-            if np.linalg.norm(metric.whiten_gradient(gradient + sums[1:])) < _NEAR:
+            step = metric.whiten_gradient(gradient + sums[1:])
+            if np.linalg.norm(step) < _NEAR:
+                self.normal = Normal(position + metric.colour(step), metric)
+                self.top += step @ step / 2
                 return
             position, higher = summit(self.exact, position, metric)
-            if higher < self.top + _NEAR**2 / 2:
+            if higher < self.top + _LEAST_RISE:
                 return
             frame = metric
 
@@ -122,14 +131,14 @@ class Estimator:
         anchor, _, _, hessian = self.quadratic
         return secants(self.table.prior, anchor, rows) - rows @ hessian
 
-    def _survey(self, rng: np.random.Generator) -> bool:
+    def _survey(self, rng: np.random.Generator, count: int) -> bool:
         """Whether the density falls as that of `normal` does, which it does not at kinks."""
-        probes = self.normal.draw(rng, PROBES, paired=True)
+        probes = self.normal.draw(rng, count)
         found = survey(self.table, self.quadratic, probes)
         self.heavy = found.heavy
         self._is_heavy = np.zeros(self.table.count, bool)
         self._is_heavy[self.heavy] = True
-        # Sixteen probes may understate a row, so none gets much less than its even chance.
+        # A few probes may understate a row, so none gets much less than its even chance.
         sizes = found.sizes + _LEAST_SHARE * found.sizes.sum() / max(len(self.heavy), 1) + 1e-300
         self._chances = sizes / sizes.sum()
         self._cumulative = np.cumsum(self._chances)
@@ -139,6 +148,14 @@ class Estimator:
         expected = -self.normal.log_volume - self.normal.log_density(probes)
         ratio = np.median((self.top - found.log_densities) / expected)
         return bool(1 / _MOST_MISFIT < ratio < _MOST_MISFIT)
+
+    def _variance_elsewhere(self, rng: np.random.Generator) -> float:
+        """At new probes, since those that chose the heavy rows flatter the choice."""
+        rows, weights = (part[:, 0] for part in self.batches(rng, self.table.chunk, 1))
+        anchor = self.quadratic.anchor
+        offsets = self.normal.draw(rng, _MORE_PROBES) - anchor
+        ((_, squares),) = self.table.remainders(anchor, offsets, rows)
+        return float(np.mean(weights**2 * np.fmin(squares, _LARGEST)))
 
     def batches(self, rng: np.random.Generator, count: int, size: int) -> tuple[Rows, Floats]:
         """Rows `(count, size)`, and weights under which each batch's sum is unbiased.

@@ -35,7 +35,7 @@ Estimate = Callable[[jax.Array], list[jax.Array]]
 
 
 class State(NamedTuple):
-    """In whitened coordinates, where the anchor is 0. `memory` starts as a standard normal."""
+    """In whitened coordinates, where the mode is 0. `memory` starts as a standard normal."""
 
     position: jax.Array
     memory: jax.Array
@@ -69,9 +69,10 @@ class BatchKernel(Protocol):
 def _estimate_graph(estimator: Estimator, size: int, uses_gradient: bool) -> Graph:
     table, quadratic = estimator.table, estimator.quadratic
     root, rows = estimator.normal.metric.colour(np.eye(table.size)), table.graph(size)
+    centre = estimator.normal.mean - quadratic.anchor
 
     def estimate(whitened: jax.Array, weights: jax.Array, *batch: jax.Array) -> Any:
-        offset, each = whitened @ root, rows.bind()
+        offset, each = centre + whitened @ root, rows.bind()
         terms = weights * quadratic.remainders(lambda x: each(x, *batch)[0], offset)
         (prior,) = table.prior.density.bind()(quadratic.anchor + offset)
         variance = jnp.sum((terms - terms.mean()) ** 2) if size < table.count else jnp.zeros(())
@@ -183,7 +184,7 @@ class BatchProgram:
                 "diverging": ~is_sound,
                 "energy": np.nan,
             }
-            last = np.where(last[:, -1:], last, 0.0)  # a step that blew up ends at the anchor
+            last = np.where(last[:, -1:], last, 0.0)  # a step that blew up ends at the mode
             yield Segment(
                 normal.mean + normal.metric.colour(last[:, :size]),
                 normal.metric.colour_gradient(last[:, size : 2 * size]),

@@ -1,6 +1,6 @@
 """What the tall-data samplers share: an estimator, a batch size, a warm-up and a search."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import jax
@@ -23,7 +23,8 @@ from credibly.modeling.rowwise import Rowwise
 from credibly.results.result import Result
 
 _BATCH_SIZES = 2 ** np.arange(5, 13)
-_MOST_VARIANCE = 0.1  # of the estimated log density
+_MOST_VARIANCE, _HOPELESS_VARIANCE = 0.1, 100.0  # of the estimated log density
+_MOST_ROWS_PER_DRAW = 2**15
 _WINDOWS, _DRAWS = 8, 100
 _SETTLED = 0.8  # the least ratio of a window's advice to its step size
 
@@ -33,6 +34,7 @@ class TallSampler(Sampler):
     needs: ClassVar[type] = Rowwise
     _uses_gradient: ClassVar[bool]
 
+    max_evaluations: int = 500_000
     batch_size: int | None = None
 
     def __post_init__(self) -> None:
@@ -58,14 +60,25 @@ class TallSampler(Sampler):
 
     def _solve(self, target: Target, run: Run) -> Result:
         run.progress("Finding the mode")
-        return sample(self, _Anchored(estimator_for(target, run.seed)), run)
+        estimator = estimator_for(target, run.seed)
+        size = self._batch_size(estimator)
+        is_noisy = size < estimator.table.count and estimator.variance / size > _HOPELESS_VARIANCE
+
+        def shortfall(result: Result) -> float:
+            """More draws cure no bias."""
+            is_hopeless = is_noisy or result.statistics["diverging"].any()
+            return 0.0 if is_hopeless else run.shortfall(result)
+
+        return sample(self, _Anchored(estimator), replace(run, shortfall=shortfall))
+
+    def _batch_size(self, estimator: Estimator) -> int:
+        enough = _BATCH_SIZES[estimator.variance / _BATCH_SIZES <= _MOST_VARIANCE]
+        size = self.batch_size or min(enough, default=_BATCH_SIZES[-1])
+        return min(int(size), estimator.table.count)
 
     def _program(self, target: Target) -> BatchProgram:
         assert isinstance(target, _Anchored)
-        estimator = target.estimator
-        enough = _BATCH_SIZES[estimator.variance / _BATCH_SIZES <= _MOST_VARIANCE]
-        size = self.batch_size or min(enough, default=_BATCH_SIZES[-1])
-        return BatchProgram(self, estimator, min(int(size), estimator.table.count))
+        return BatchProgram(self, target.estimator, self._batch_size(target.estimator))
 
     def _warm_up(self, crew: Crew, run: Run) -> Chains:
         estimator = _program_of(crew).estimator
@@ -85,7 +98,8 @@ class TallSampler(Sampler):
         return self._chains(positions, estimator, step_size)
 
     def _chains(self, positions: Floats, estimator: Estimator, step_size: float) -> Chains:
-        steps = int(np.clip(np.ceil(self._steps_per_draw(step_size)), 1, MOST_STEPS))
+        most = np.clip(_MOST_ROWS_PER_DRAW // self._batch_size(estimator), 2, MOST_STEPS)
+        steps = int(min(np.ceil(self._steps_per_draw(step_size)), most))
         step_sizes = np.full(self.chains, step_size)
         return Chains(positions, estimator.normal.metric, step_sizes, positions[:0], 0, steps)
 

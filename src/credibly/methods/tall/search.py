@@ -74,13 +74,20 @@ def search(estimator: Estimator, visited: Floats, rng: np.random.Generator) -> s
 
     for start in [*far, *near]:
         path = climb(exact, start, home.metric, steps=100, tolerance=0.05, arrived=is_known)
-        position, fall = path.positions[-1], estimator.top - path.log_densities[-1]
-        if is_known(position) or fall > _HOPELESS + 2 * table.size:
+        position, frame, level = path.positions[-1], home.metric, path.log_densities[-1]
+        if is_known(position) or estimator.top - level > _HOPELESS + 2 * table.size:
             continue
-        known.append(other := Normal(position, shape_at(exact, position, home.metric, rounds=3)))
-        if _distance(other, visited).min() > radius:
-            draws = table.prior.constrain(other.draw(rng, _DRAWS)[None])
-            modes.append(Mode(float(other.log_volume - home.log_volume - fall), draws, position))
+        for _ in range(2):  # a heavy tail looks level, until it is seen at its own scale
+            frame = shape_at(exact, position, frame, rounds=1)
+            position, level = summit(exact, position, frame)
+            if is_known(position):
+                break
+        else:
+            known.append(other := Normal(position, frame))
+            if _distance(other, visited).min() > radius:
+                odds = level + other.log_volume - estimator.top - home.log_volume
+                draws = table.prior.constrain(other.draw(rng, _DRAWS)[None])
+                modes.append(Mode(float(odds), draws, position))
 
     probing = home.mean, visited.std(axis=0)
     names = scouts.unbounded(exact, sketch.evaluate, *probing)

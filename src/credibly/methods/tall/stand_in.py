@@ -8,11 +8,12 @@ import numpy as np
 
 from credibly.methods.numerics import Floats
 from credibly.methods.tall.estimator import Estimator, survey
-from credibly.methods.tall.table import PROBES, Prior, Rows
+from credibly.methods.tall.table import Prior, Rows
 from credibly.methods.target import Target
 from credibly.modeling.protocols import Evaluation, Term
 
 _SIZES = (1, 4, 16, 32)  # chunks
+_COST = 2  # of a row's remainder, over that of its likelihood
 # A log density that is off by this sd moves no mean by more, in standard deviations.
 _MOST_MISMATCH = 0.03
 
@@ -50,24 +51,20 @@ class _Quick(Target):
     def log_densities(self, positions: Floats) -> Floats:
         table, quadratic = self._estimator.table, self._estimator.quadratic
         offsets = positions - quadratic.anchor
-        padded = np.resize(offsets, (-(-len(offsets) // PROBES), PROBES, table.size))
-        sums = [
-            sum(part for part, _ in table.remainders(quadratic.anchor, group, *self._parts))
-            for group in padded
-        ]
-        found = np.ravel(sums)[: len(offsets)] + quadratic(offsets)
+        chunks = table.remainders(quadratic.anchor, offsets, *self._parts)
+        found = quadratic(offsets) + sum(sums for sums, _ in chunks)
         found += table.prior.log_densities(positions)
         return np.where(np.isfinite(found), found, -np.inf)
 
 
 def stand_in(estimator: Estimator, probes: Floats, rng: np.random.Generator) -> Target | None:
-    """The first that matches all rows at `PROBES` positions, if one of a bearable size does."""
+    """The first that matches all rows at `probes`, if one of a bearable size does."""
     table = estimator.table
     if table.count <= table.chunk:
         return Target(_StandIn(estimator, np.arange(table.count), None))
     exact = survey(table, estimator.quadratic, probes)
     for size in np.multiply(_SIZES, table.chunk):
-        if size >= table.count:
+        if _COST * size >= table.count:
             return Target(_StandIn(estimator, np.arange(table.count), None))
         heavy = exact.heavy[: size // 2]
         drawn = rng.choice(table.count, size - len(heavy), replace=False)

@@ -26,8 +26,8 @@ from credibly.modeling.tracing import UNTRACEABLE, tracing
 
 Rows = NDArray[np.intp]
 
-PROBES = 16
-"""The positions at which one pass measures the remainders."""
+PROBES = 4
+"""The positions at which one call measures the remainders."""
 _CHUNK, _CHUNK_NUMBERS = 4096, 2**21
 _DIRECTIONS, _CHUNKS_AT_ONCE = 32, 32
 _OTHERWISE = 'Prepare such columns beforehand, or use "nuts".'
@@ -158,19 +158,19 @@ class Table:
             ) from error
 
     def _pass(
-        self, program: Any, rows: Rows | None, *arguments: Any, weights: Floats | None = None
-    ) -> Iterator[Floats]:
-        """Its result on each chunk, in order, so that threads do not affect the rounding."""
+        self, work: Callable[..., Any], rows: Rows | None, weights: Floats | None = None
+    ) -> Iterator[Any]:
+        """`work(call)` on each chunk, in order, so that threads do not affect the rounding."""
         count = self.count if rows is None else len(rows)
 
-        def run(start: int) -> Floats:
+        def run(start: int) -> Any:
             chosen: Any = slice(start, start + self.chunk)
             padded = np.zeros(self.chunk)
             padded[: count - start] = 1 if weights is None else weights[chosen]
             if start + self.chunk > count:
                 chosen = np.minimum(np.arange(start, start + self.chunk), count - 1)
-            batch = self.take(chosen if rows is None else rows[chosen])
-            return xla.first_result(program, self._data, batch, padded, *arguments)
+            given = self._data, self.take(chosen if rows is None else rows[chosen]), padded
+            return work(lambda program, *rest: xla.first_result(program, *given, *rest))
 
         starts = range(0, count, self.chunk)
         if len(starts) == 1:
@@ -180,15 +180,18 @@ class Table:
             for first in range(0, len(starts), _CHUNKS_AT_ONCE):
                 yield from pool.map(run, starts[first : first + _CHUNKS_AT_ONCE])
 
-    def slope(self, position: Floats, rows: Rows | None = None) -> Floats:
-        """The log likelihood, and then its gradient."""
-        return np.asarray(sum(self._pass(self._slope, rows, position)))
+    def slopes(self, positions: Floats, rows: Rows | None = None) -> Floats:
+        """At each position, the log likelihood and then its gradient."""
+        chunks = self._pass(lambda call: np.array([call(self._slope, x) for x in positions]), rows)
+        return np.asarray(sum(chunks))
 
     def hessian(self, position: Floats) -> Floats:
-        padded = np.eye(self.size + -self.size % self._directions, self.size)
-        groups = padded.reshape(-1, self._directions, self.size)
-        found: Any = [sum(self._pass(self._bend, None, position, group)) for group in groups]
-        return np.concatenate(found)[: self.size]
+        groups = _grouped(np.eye(self.size), self._directions)
+
+        def work(call: Any) -> Floats:
+            return np.concatenate([call(self._bend, position, group) for group in groups])
+
+        return np.asarray(sum(self._pass(work, None)))[: self.size]
 
     def remainders(
         self,
@@ -197,17 +200,26 @@ class Table:
         rows: Rows | None = None,
         weights: Floats | None = None,
     ) -> Iterator[tuple[Floats, Floats]]:
-        """For each chunk, their sum at each of `PROBES` offsets, and each row's mean square."""
-        left = self.count if rows is None else len(rows)
-        for found in self._pass(self._remainder, rows, anchor, offsets, weights=weights):
-            yield found[:PROBES], found[PROBES:][:left]
+        """For each chunk, their sum at each offset, and each row's mean square."""
+        left, groups = self.count if rows is None else len(rows), _grouped(offsets, PROBES)
+
+        def work(call: Any) -> tuple[Floats, Floats]:
+            sums, squares = [], np.zeros(self.chunk)
+            for group in groups:
+                found = call(self._remainder, anchor, group)
+                sums += found[:PROBES].tolist()
+                squares += found[PROBES:] / len(groups)
+            return np.array(sums[: len(offsets)]), squares
+
+        for sums, squares in self._pass(work, rows, weights):
+            yield sums, squares[:left]
             left -= self.chunk
 
     def check_separable(self, position: Floats, rows: Rows) -> None:
         """Raise if two chunks of `rows` sum to something else once they are dealt anew."""
         rows = np.resize(rows, 2 * self.chunk)
         dealt = rows[np.argsort(rows % max(self.count // 2, 1), kind="stable")]
-        first, second = (self.slope(position, order)[0] for order in (rows, dealt))
+        first, second = (self.slopes(position[None], order)[0, 0] for order in (rows, dealt))
         if abs(first - second) > 1e-11 * (abs(first) + len(rows)):
             raise InputError(
                 "log_likelihood gives a row a value that depends on the other rows, as x - "
@@ -215,17 +227,18 @@ class Table:
             )
 
 
+def _grouped(vectors: Floats, size: int) -> Floats:
+    """The last group is filled up with repeats."""
+    return np.resize(vectors, (-(-len(vectors) // size), size, vectors.shape[1]))
+
+
 def _extreme_rows(column: Any) -> list[int]:
-    parts = [(part.min(), part.max()) for part in blocks(column)]
-    found = []
-    for value in (np.min(parts), np.max(parts)):
-        done = 0
-        for part in blocks(column):
-            if len(hits := np.argwhere(part == value)):
-                found.append(done + int(hits[0, 0]))
-                break
-            done += len(part)
-    return found
+    found, done = [], 0
+    for part in blocks(column):
+        for at in (part.argmin(), part.argmax()):
+            found.append((int(part.flat[at]), done + int(np.unravel_index(at, part.shape)[0])))
+        done += len(part)
+    return [min(found)[1], max(found)[1]]
 
 
 class Summed(Target):
@@ -237,7 +250,7 @@ class Summed(Target):
 
     def evaluate(self, positions: Floats) -> tuple[Floats, Floats]:
         levels, gradients = self._table.prior.evaluate(positions)
-        sums = self._weight * np.array([self._table.slope(x, self._rows) for x in positions])
+        sums = self._weight * self._table.slopes(positions, self._rows)
         usable = np.isfinite(sums).all(axis=1) & np.isfinite(levels)
         return (
             np.where(usable, levels + sums[:, 0], -np.inf),
