@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from credibly.fitting.entry import fit
     from credibly.fitting.posterior import Posterior, load
     from credibly.methods.mcmc.nuts import NUTS
-    from credibly.methods.tall.sgld import SGLD
     from credibly.methods.tall.sghmc import SGHMC
+    from credibly.methods.tall.sgld import SGLD
     from credibly.methods.tall.subsampling import Subsampling
     from credibly.methods.variational.laplace import MAP, Laplace
     from credibly.methods.variational.pathfinder import Pathfinder
@@ -28,9 +28,8 @@ __version__ = "0.1.0"
 __all__ = [
     "MAP",
     "NUTS",
-    "SGLD",
     "SGHMC",
-    "Subsampling",
+    "SGLD",
     "SVGD",
     "VI",
     "CrediblyWarning",
@@ -38,6 +37,7 @@ __all__ = [
     "Laplace",
     "Pathfinder",
     "Posterior",
+    "Subsampling",
     "Verdict",
     "compare",
     "fit",

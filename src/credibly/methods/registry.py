@@ -7,8 +7,8 @@ from credibly.errors import InputError, listed, unknown
 from credibly.methods.mcmc.nuts import NUTS
 from credibly.methods.mcmc.sampler import Sampler
 from credibly.methods.method import Method
-from credibly.methods.tall.sgld import SGLD
 from credibly.methods.tall.sghmc import SGHMC
+from credibly.methods.tall.sgld import SGLD
 from credibly.methods.tall.subsampling import Subsampling
 from credibly.methods.variational.laplace import MAP, Laplace
 from credibly.methods.variational.pathfinder import Pathfinder
@@ -16,7 +16,8 @@ from credibly.methods.variational.svgd import SVGD
 from credibly.methods.variational.vi import VI
 
 METHODS: dict[str, Any] = {
-    method.name: method for method in (NUTS, Subsampling, SGHMC, SGLD, MAP, Laplace, Pathfinder, VI, SVGD)
+    method.name: method
+    for method in (NUTS, Subsampling, SGHMC, SGLD, MAP, Laplace, Pathfinder, VI, SVGD)
 }
 
 

@@ -9,10 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from credibly.errors import listed
-from credibly.methods.mcmc.metric import Metric
 from credibly.methods.method import Run
 from credibly.methods.numerics import Floats, Stage, stream
-from credibly.methods.tall.estimator import estimator_for
+from credibly.methods.tall.estimator import Estimator, estimator_for
 from credibly.methods.tall.stand_in import stand_in
 from credibly.methods.target import Target
 from credibly.methods.variational.normal import Normal
@@ -25,6 +24,11 @@ from credibly.trust.reference import Reference
 from credibly.verdict import Verdict
 
 _PROBES = 4  # of each kind
+_MOST_ROWS_READ = 1e9
+
+
+class _Spent(Exception):
+    """The reference has cost as much as a check may."""
 
 
 class _Bias(_Check):
@@ -76,19 +80,38 @@ def _bias(result: Result, target: Target, run: Run) -> tuple[list[Finding], floa
     positions = result.origin.positions.reshape(-1, target.size)
     # Laplace's normal owes nothing to the chains, so it shares none of their bias.
     normal = estimator.normal
-    if not (near := stand_in(estimator, _probes(positions, normal, rng), rng)):
+    if not (found := stand_in(estimator, _probes(positions, normal, rng), rng)):
         reason = (
-            "No sample of the rows gives the density closely enough to check for bias, as when "
-            f"few rows inform each of {_least_informed(target, normal.metric)}."
+            "No sample of the rows gives the density closely enough to check for bias. The "
+            f"likelihood is far from normal, most of all in {_least_normal(estimator, positions)}."
         )
         return [Finding("doubtful", reason)], None
-    check = _Bias(replace(result, origin=Origin(normal.mean[None, None], 1, normal)), near, run)
-    return check.examine(patient=True), check.error
+    near, rows = found
+
+    def watch(stage: str, done: int = 0, total: int | None = None) -> None:
+        if near.evaluations * rows > _MOST_ROWS_READ:
+            raise _Spent
+        run.progress(stage, done, total)
+
+    proposed = replace(result, origin=Origin(normal.mean[None, None], 1, normal))
+    check = _Bias(proposed, near, replace(run, progress=watch))
+    try:
+        return check.examine(patient=True), check.error
+    except _Spent:
+        reason = (
+            "The check for bias reached its limit without a clear answer. The posterior is far "
+            f"from normal, most of all in {_least_normal(estimator, positions)}."
+        )
+        return [Finding("doubtful", reason)], None
 
 
-def _least_informed(target: Target, metric: Metric) -> str:
-    owners = target.model.layout.owners[np.argsort(-metric.spread, kind="stable")]
-    return listed(dict.fromkeys(owners.tolist()), NAMED)
+def _least_normal(estimator: Estimator, positions: Floats) -> str:
+    """The parameters whose draws are least like those of Laplace's approximation."""
+    normal = estimator.normal
+    standard = (positions - normal.mean) / normal.metric.spread
+    misfit = np.abs(standard.mean(axis=0)) + np.abs(np.log(standard.std(axis=0)))
+    owners = estimator.table.model.layout.owners[np.argsort(-misfit, kind="stable")]
+    return listed(list(dict.fromkeys(owners.tolist()))[:NAMED])
 
 
 def _next_step(result: Result) -> str:

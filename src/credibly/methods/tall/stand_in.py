@@ -12,7 +12,7 @@ from credibly.methods.tall.table import Prior, Rows
 from credibly.methods.target import Target
 from credibly.modeling.protocols import Evaluation, Term
 
-_SIZES = (1, 4, 16, 32)  # chunks
+_SIZES = (1, 4, 16)  # chunks
 _COST = 2  # of a row's remainder, over that of its likelihood
 # A log density that is off by this sd moves no mean by more, in standard deviations.
 _MOST_MISMATCH = 0.03
@@ -57,19 +57,26 @@ class _Quick(Target):
         return np.where(np.isfinite(found), found, -np.inf)
 
 
-def stand_in(estimator: Estimator, probes: Floats, rng: np.random.Generator) -> Target | None:
-    """The first that matches all rows at `probes`, if one of a bearable size does."""
+def _whole(estimator: Estimator) -> tuple[Target, int]:
+    count = estimator.table.count
+    return Target(_StandIn(estimator, np.arange(count), None)), count
+
+
+def stand_in(
+    estimator: Estimator, probes: Floats, rng: np.random.Generator
+) -> tuple[Target, int] | None:
+    """The first that matches all rows at `probes`, and its rows; if a bearable one does."""
     table = estimator.table
-    if table.count <= table.chunk:
-        return Target(_StandIn(estimator, np.arange(table.count), None))
+    if table.count <= _COST * table.chunk:
+        return _whole(estimator)
     exact = survey(table, estimator.quadratic, probes)
     for size in np.multiply(_SIZES, table.chunk):
         if _COST * size >= table.count:
-            return Target(_StandIn(estimator, np.arange(table.count), None))
+            return _whole(estimator)
         heavy = exact.heavy[: size // 2]
         drawn = rng.choice(table.count, size - len(heavy), replace=False)
         others = np.setdiff1d(drawn, heavy)
         target = _Quick(estimator, heavy, others, (table.count - len(heavy)) / len(others))
         if np.std(target.log_densities(probes) - exact.log_densities) < _MOST_MISMATCH:
-            return target
+            return target, int(size)
     return None
