@@ -2,6 +2,7 @@
 
 A logistic regression with 20 predictors. Each fit has a fresh process, and its time runs from the
 data in memory to the draws, so it counts the search for the mode, compilation and any check.
+Run the part with BlackJAX in the peers' environment.
 """
 
 import argparse
@@ -21,12 +22,11 @@ from benchmarks.processes import once
 from credibly.trust.diagnostics import diagnose
 
 MODULE, PREDICTORS, PRIOR_SD, CHAINS = "benchmarks.monte_carlo.tall", 20, 2.0, 4
-CORRELATIONS = (0.0, 0.8)  # of neighbouring predictors
-DRAWS = 10_000  # of each chain, against BlackJAX
+DRAWS = 2500  # of each chain, against BlackJAX
 
 # BlackJAX leaves these to its user. It gets the Hessian's extremes for nothing, to set them by.
-PEER_BATCH, PEER_THINNING, PEER_LEAPFROGS = 256, 5, 10
-PEER_LANGEVIN_STEP, PEER_LEAPFROG_STEP, PEER_FRICTION = 0.4, 0.2, 0.1
+PEER_BATCH, PEER_THINNING, PEER_LEAPFROGS = 64, 5, 10
+PEER_LANGEVIN_STEP, PEER_LEAPFROG_STEP, PEER_FRICTION = 0.4, 0.12, 0.5
 
 
 def simulate(rows, correlation):
@@ -125,38 +125,35 @@ def measure(library, method, rows, correlation):
     return {"seconds": seconds, "error": np.abs(errors).max(), "ess": ess, "verdict": verdict}
 
 
-def against_nuts(rows):
+def against_nuts(*data):
     header("method", "time", "share of nuts's time", "error", "least ESS", "verdict")
     methods = ("nuts", "subsampling", "sghmc", "sgld")
-    found = {method: once(MODULE, "default", method, str(rows), "0") for method in methods}
+    found = {method: once(MODULE, "default", method, *data) for method in methods}
     for method, f in found.items():
         share = f["seconds"] / found["nuts"]["seconds"]
         figures = f"{f['seconds']:.1f} s", f"{share:.3f}", f"{f['error']:.2f}", f"{f['ess']:,.0f}"
         row(f"`{method}`", *figures, f["verdict"])
 
 
-def against_blackjax(rows):
-    header("correlation", "method", "library", "time", "least ESS", "ESS/s", "error", "verdict")
+def against_blackjax(*data):
+    header("method", "library", "time", "least ESS", "ESS/s", "error", "verdict")
     labels = {"checked": "credibly", "unchecked": "credibly, `check=False`", "blackjax": "BlackJAX"}
-    for correlation in CORRELATIONS:
-        for method in ("sgld", "sghmc"):
-            for library, label in labels.items():
-                f = once(MODULE, library, method, str(rows), str(correlation))
-                speed = (
-                    f"{f['seconds']:.1f} s",
-                    f"{f['ess']:,.0f}",
-                    f"{f['ess'] / f['seconds']:,.0f}",
-                )
-                row(correlation, f"`{method}`", label, *speed, f"{f['error']:.2f}", f["verdict"])
+    for method in ("sgld", "sghmc"):
+        for library, label in labels.items():
+            f = once(MODULE, library, method, *data)
+            speed = f"{f['seconds']:.1f} s", f"{f['ess']:,.0f}", f"{f['ess'] / f['seconds']:,.0f}"
+            row(f"`{method}`", label, *speed, f"{f['error']:.2f}", f["verdict"])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", nargs="?", choices=["nuts", "blackjax"], default="nuts")
-    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--rows", default="1000000")
+    parser.add_argument("--correlation", default="0", help="of neighbouring predictors")
     parser.add_argument("--once", nargs=4, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.once:
         print(json.dumps(measure(*arguments.once)))
     else:
-        {"nuts": against_nuts, "blackjax": against_blackjax}[arguments.peer](arguments.rows)
+        compare = against_nuts if arguments.peer == "nuts" else against_blackjax
+        compare(arguments.rows, arguments.correlation)

@@ -66,11 +66,11 @@ def judge(result: Result, target: Target, run: Run) -> tuple[Result, Verdict]:
 
 
 def _probes(positions: Floats, normal: Normal, rng: np.random.Generator) -> Floats:
-    """The farthest draws, others at random, and some of a wider normal."""
+    """The farthest draws, and some of a wider normal: a stand-in is at its worst far out."""
     distances = np.linalg.norm(normal.metric.whiten(positions - normal.mean), axis=1)
     farthest = positions[np.argsort(-distances)[:_PROBES]]
-    wide = normal.widened(1 + 2 / np.sqrt(len(normal.mean))).draw(rng, _PROBES, paired=True)
-    return np.concatenate([farthest, wide, rng.choice(positions, _PROBES)])
+    wide = normal.widened(1 + 2 / np.sqrt(len(normal.mean))).draw(rng, _PROBES)
+    return np.concatenate([farthest, wide])
 
 
 def _bias(result: Result, target: Target, run: Run) -> tuple[list[Finding], float | None]:

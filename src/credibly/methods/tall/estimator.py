@@ -95,14 +95,18 @@ class Estimator:
         self.exact = Summed(table)
         rough = rough_peak(table, rng)
         self._expand(rough)
-        if not self._survey(rng, PROBES):
+        probes = self.normal.draw(rng, PROBES)
+        found = survey(table, self.quadratic, probes)
+        self.variance = max(self._allocate(found), self._variance_elsewhere(rng))
+        if not self._falls_as_normal(probes, found.log_densities):
             anchor = self.quadratic.anchor
             self.normal = Normal(anchor, shape_at(self.exact, anchor, rough.metric))
-            self.variance = np.inf
-        self.variance = max(self.variance, self._variance_elsewhere(rng))
-        if self.variance > _NEGLIGIBLE_VARIANCE:
-            self._survey(rng, _MORE_PROBES)
-            self.variance = max(self.variance, self._variance_elsewhere(rng))
+        elif self.variance < _NEGLIGIBLE_VARIANCE:
+            return
+        # A row may matter only in the tails, so these probes go there.
+        wide = self.normal.widened(1 + 1 / np.sqrt(table.size))
+        self._allocate(survey(table, self.quadratic, wide.draw(rng, _MORE_PROBES)))
+        self.variance = self._variance_elsewhere(rng)
 
     def _expand(self, normal: Normal) -> None:
         table, position, frame = self.table, normal.mean, normal.metric
@@ -131,10 +135,14 @@ class Estimator:
         anchor, _, _, hessian = self.quadratic
         return secants(self.table.prior, anchor, rows) - rows @ hessian
 
-    def _survey(self, rng: np.random.Generator, count: int) -> bool:
-        """Whether the density falls as that of `normal` does, which it does not at kinks."""
-        probes = self.normal.draw(rng, count)
-        found = survey(self.table, self.quadratic, probes)
+    def _falls_as_normal(self, probes: Floats, log_densities: Floats) -> bool:
+        """It does not if the rows have kinks, to which the Hessian is blind."""
+        expected = -self.normal.log_volume - self.normal.log_density(probes)
+        ratio = np.median((self.top - log_densities) / expected)
+        return bool(1 / _MOST_MISFIT < ratio < _MOST_MISFIT)
+
+    def _allocate(self, found: Survey) -> float:
+        """Sets each row's chance, and gives the variance that the survey's probes would have."""
         self.heavy = found.heavy
         self._is_heavy = np.zeros(self.table.count, bool)
         self._is_heavy[self.heavy] = True
@@ -144,10 +152,8 @@ class Estimator:
         self._cumulative = np.cumsum(self._chances)
         noises = sizes.sum(), np.sqrt(self.table.count * found.rest)
         share = np.clip(noises[0] / sum(noises), _LEAST_SHARE, 1 - _LEAST_SHARE)
-        self._share, self.variance = share if len(self.heavy) else 0.0, sum(noises) ** 2
-        expected = -self.normal.log_volume - self.normal.log_density(probes)
-        ratio = np.median((self.top - found.log_densities) / expected)
-        return bool(1 / _MOST_MISFIT < ratio < _MOST_MISFIT)
+        self._share = share if len(self.heavy) else 0.0
+        return float(sum(noises) ** 2)
 
     def _variance_elsewhere(self, rng: np.random.Generator) -> float:
         """At new probes, since those that chose the heavy rows flatter the choice."""
