@@ -118,4 +118,6 @@ def _next_step(result: Result) -> str:
     options, size = result.record["options"], result.record["batch_size"]
     if given := [name for name in ("step_size", "batch_size") if options.get(name)]:
         return f'Leave {listed(given)} unset for the method to tune, or use "nuts".'
+    if not result.record["noisy_batches"]:
+        return 'Larger batches may not help, so use "nuts".'
     return f'Try a batch_size above {size:,}, or use "nuts", which reads all rows at each step.'

@@ -85,6 +85,8 @@ class Estimator:
         variance: That of the estimate from a single row, near the posterior.
     """
 
+    normal: Normal
+
     def __init__(self, model: Rowwise, rng: np.random.Generator) -> None:
         if model.layout.size > DENSE_SIZE:
             raise InputError(
@@ -157,11 +159,11 @@ class Estimator:
 
     def _variance_elsewhere(self, rng: np.random.Generator) -> float:
         """At new probes, since those that chose the heavy rows flatter the choice."""
-        rows, weights = (part[:, 0] for part in self.batches(rng, self.table.chunk, 1))
+        rows, weights = self.batches(rng, self.table.chunk, 1)
         anchor = self.quadratic.anchor
         offsets = self.normal.draw(rng, _MORE_PROBES) - anchor
-        ((_, squares),) = self.table.remainders(anchor, offsets, rows)
-        return float(np.mean(weights**2 * np.fmin(squares, _LARGEST)))
+        ((_, squares),) = self.table.remainders(anchor, offsets, rows[:, 0])
+        return float(np.mean(weights[:, 0] ** 2 * np.fmin(squares, _LARGEST)))
 
     def batches(self, rng: np.random.Generator, count: int, size: int) -> tuple[Rows, Floats]:
         """Rows `(count, size)`, and weights under which each batch's sum is unbiased.

@@ -25,6 +25,7 @@ from credibly.results.result import Result
 _BATCH_SIZES = 2 ** np.arange(5, 13)
 _MOST_VARIANCE, _HOPELESS_VARIANCE = 0.1, 100.0  # of the estimated log density
 _MOST_ROWS_PER_DRAW = 2**15
+_ROWS_PER_EVALUATION = 256  # a larger batch counts as several
 _WINDOWS, _DRAWS = 8, 100
 _SETTLED = 0.8  # the least ratio of a window's advice to its step size
 
@@ -62,12 +63,13 @@ class TallSampler(Sampler):
         run.progress("Finding the mode")
         estimator = estimator_for(target, run.seed)
         size = self._batch_size(estimator)
-        is_noisy = size < estimator.table.count and estimator.variance / size > _HOPELESS_VARIANCE
+        is_noisy = _variance(estimator, size) > _HOPELESS_VARIANCE
 
         def shortfall(result: Result) -> float:
             """More draws cure no bias."""
+            spent = result.statistics["n_steps"].sum() * size / _ROWS_PER_EVALUATION
             is_hopeless = is_noisy or result.statistics["diverging"].any()
-            return 0.0 if is_hopeless else run.shortfall(result)
+            return 0.0 if is_hopeless or spent > self.max_evaluations else run.shortfall(result)
 
         return sample(self, _Anchored(estimator), replace(run, shortfall=shortfall))
 
@@ -109,8 +111,13 @@ class TallSampler(Sampler):
         return search(_program_of(crew).estimator, visited, crew.rng(Stage.SEARCH))
 
     def _notes(self, crew: Crew, chains: Chains) -> dict[str, Any]:
-        program = _program_of(crew)
-        return {"evidence": "subsampled", "batch_size": program.batch_size}
+        estimator, size = _program_of(crew).estimator, _program_of(crew).batch_size
+        is_noisy = _variance(estimator, size) > _MOST_VARIANCE
+        return {"evidence": "subsampled", "batch_size": size, "noisy_batches": is_noisy}
+
+
+def _variance(estimator: Estimator, size: int) -> float:
+    return estimator.variance / size if size < estimator.table.count else 0.0
 
 
 class _Anchored(Target):
