@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from credibly.methods.mcmc.metropolis import Metropolis
     from credibly.methods.mcmc.nuts import NUTS
     from credibly.methods.mcmc.ula import ULA
+    from credibly.methods.smc.method import SMC
+    from credibly.methods.tall.sghmc import SGHMC
+    from credibly.methods.tall.sgld import SGLD
+    from credibly.methods.tall.subsampling import Subsampling
     from credibly.methods.variational.laplace import MAP, Laplace
     from credibly.methods.variational.pathfinder import Pathfinder
     from credibly.methods.variational.svgd import SVGD
@@ -33,6 +37,9 @@ __all__ = [
     "MALA",
     "MAP",
     "NUTS",
+    "SGHMC",
+    "SGLD",
+    "SMC",
     "SVGD",
     "ULA",
     "VI",
@@ -44,6 +51,7 @@ __all__ = [
     "Metropolis",
     "Pathfinder",
     "Posterior",
+    "Subsampling",
     "Verdict",
     "compare",
     "fit",
@@ -65,6 +73,10 @@ _HOMES = {
     "Metropolis": "methods.mcmc.metropolis",
     "ULA": "methods.mcmc.ula",
     "NUTS": "methods.mcmc.nuts",
+    "SMC": "methods.smc.method",
+    "SGLD": "methods.tall.sgld",
+    "SGHMC": "methods.tall.sghmc",
+    "Subsampling": "methods.tall.subsampling",
     "SVGD": "methods.variational.svgd",
     "VI": "methods.variational.vi",
     "Laplace": "methods.variational.laplace",

@@ -140,3 +140,17 @@ def test_code_with_no_gradient_is_repaired_by_vi():
     model = cb.from_density(lambda p: -abs(p["x"]), {"x": 0.3}, jittable=False)
     better = quietly(model, "laplace").refine()
     assert (better.route[:2], better.verdict.level) == (("laplace", "vi"), "good")
+
+
+@pytest.mark.parametrize("near", [-10, pytest.param(0, marks=pytest.mark.slow)])
+def test_auto_turns_to_particles_for_two_distant_modes(near):
+    """Chains that start between the modes disagree; those that start in one leave it to scouts."""
+    means = np.outer([near, near + 20], np.ones(10) / np.sqrt(10))
+
+    def log_density(p):
+        return jnp.logaddexp(*(np.log([0.3, 0.7]) - jnp.sum((p["x"] - means) ** 2, axis=1) / 2))
+
+    posterior = cb.fit(cb.from_density(log_density, {"x": np.zeros(10)}))
+    assert (posterior.route, posterior.verdict.level) == (("nuts", "smc"), "good")
+    is_far = posterior.draws["x"].sum(axis=2) > means.sum() / 2
+    assert is_far.mean() == pytest.approx(0.7, abs=0.05)

@@ -108,7 +108,7 @@ IMPROPER = {
 def test_an_improper_posterior_is_never_good(name, options):
     model = cb.from_density(lambda p: IMPROPER[name](**p), {"a": 0.0, "b": 0.0})
     for seed in range(3):
-        assert cb.fit(model, seed=seed, **options).verdict.level in ("doubtful", "bad")
+        assert cb.fit(model, "nuts", seed=seed, **options).verdict.level in ("doubtful", "bad")
 
 
 def two_modes(weight, far, width=0.3):
@@ -131,7 +131,7 @@ def test_chains_in_different_modes_are_bad(seed):
 @pytest.mark.parametrize(("weight", "width"), [(0.5, 0.3), (0.1, 0.2), (0.9, 0.6)])
 @pytest.mark.slow
 def test_a_mode_that_no_chain_visits_is_found_and_weighed(weight, width, seed):
-    posterior = cb.fit(two_modes(weight, np.array([9.0, 0, 0]), width), seed=seed)
+    posterior = cb.fit(two_modes(weight, np.array([9.0, 0, 0]), width), "nuts", seed=seed)
     assert posterior.draws["x"].max() < 4
     assert posterior.verdict.level == "bad"
     assert "where x[0] is near" in reasons(posterior)

@@ -36,6 +36,8 @@ def compress(
                 "not hold. Compress before saving, or use 'support_points'."
             )
         target, (positions, step, _) = Target(model()), result.origin
+        if target.model.layout.lattices:
+            raise InputError(f"{method!r} cannot place a discrete parameter. Use 'support_points'.")
         among = rng.permutation(positions[..., 0].size)[:_STEIN_CANDIDATES]
         chains, draws = np.unravel_index(among, positions.shape[:2])
         stein = Stein(target, positions[chains, draws], rng)

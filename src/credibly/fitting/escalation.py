@@ -13,10 +13,14 @@ from credibly.methods.mcmc.chees import ChEES, many_chains_pay
 from credibly.methods.mcmc.gibbs import Gibbs
 from credibly.methods.mcmc.metropolis import Metropolis
 from credibly.methods.mcmc.nuts import NUTS
+from credibly.methods.method import Method
+from credibly.methods.numerics import Floats
+from credibly.methods.smc.method import SMC, can_grow, centres
 from credibly.methods.variational.laplace import Laplace
 from credibly.methods.variational.resampling import importance_resampled
 from credibly.methods.variational.vi import VI
 from credibly.results.result import Origin, Result
+from credibly.trust.chains import Examination
 from credibly.trust.findings import SEVERITY
 from credibly.trust.unchecked import unchecked
 from credibly.verdict import Verdict
@@ -24,6 +28,8 @@ from credibly.verdict import Verdict
 # `docs/approximations.md` gives the reason for each.
 _WORK_TO_TRY_LAPLACE, _MOST_SIZE_TO_TRY_LAPLACE = 2e6, 300
 _CAUTIOUS = NUTS(target_accept=0.99)
+_BRIEF = Gibbs(draws=100)
+_MOST_CHAINS_VISITED = 128
 _RESAMPLING = "importance resampling"
 _FULL_RANK_WITHOUT_GRADIENT = 20
 
@@ -94,39 +100,67 @@ class _Ladder:
             if result := importance_resampled(rough, solver.target, solver.run.seed):
                 self._attempt(_RESAMPLING, result)
 
-    def repair(self) -> None:
-        solver, origin = self._solver, self._origin
-        self._resample()
-        if self._is_done:
-            return
-        if solver.target.model.layout.lattices:
-            self._attempt("gibbs", solver.solve(Gibbs()))
-            return
+    @property
+    def _elsewhere(self) -> tuple[Floats, ...]:
+        """Positions in the modes that are known so far."""
+        if not self._best:
+            return ()
+        missed = (mode.position for mode in self._best.result.missed_modes or ())
+        return (*centres(self._best.result), *(x for x in missed if x is not None))
+
+    def _sample(self, name: str, sampler: Method, start: Any = None) -> Examination:
+        """Chains that lie far apart stop early, as particles will do better than more draws."""
+        solver = self._solver
+
+        def shortfall(result: Result) -> float:
+            examination = solver.examine(result)
+            return 0.0 if examination.are_far_apart else examination.shortfall()
+
+        result = solver.solve(sampler, start=start, elsewhere=self._elsewhere, shortfall=shortfall)
+        self._attempt(name, result)
+        return solver.examine(result)
+
+    def _by_chains(self, origin: Origin | None) -> Examination | None:
+        """The last chains, if they ran."""
+        solver, start = self._solver, origin and (origin.positions[0], origin.proposal.metric)
         if not solver.target.has_gradient:
             is_small = solver.target.size <= _FULL_RANK_WITHOUT_GRADIENT
             self._attempt("vi", solver.solve(VI(family="fullrank" if is_small else "meanfield")))
             self._resample()
-            if not self._is_done:
-                self._attempt("metropolis", solver.solve(Metropolis()))
-            return
-        start = origin and (origin.positions[0], origin.proposal.metric)
+            return None if self._is_done else self._sample("metropolis", Metropolis())
         if many_chains_pay(solver.target):
-            self._attempt("chees", solver.solve(ChEES(), start=start))
-            if self._is_done:
-                return
-        for name, sampler in (("nuts", NUTS()), ("nuts with shorter steps", _CAUTIOUS)):
-            modes = (self._best and self._best.result.missed_modes) or ()
-            elsewhere = tuple(mode.position for mode in modes)
-            self._attempt(name, result := solver.solve(sampler, start=start, elsewhere=elsewhere))
-            if self._is_done or not solver.examine(result).needs_shorter_steps:
-                return
+            found = self._sample("chees", ChEES(), start)
+            if self._is_done or found.suspects_modes:
+                return found
+        found = self._sample("nuts", NUTS(), start)
+        if not (self._is_done or found.suspects_modes) and found.needs_shorter_steps:
+            return self._sample("nuts with shorter steps", _CAUTIOUS, start)
+        return found
+
+    def _by_particles(self, *positions: Floats) -> None:
+        self._attempt("smc", self._solver.solve(SMC(), elsewhere=(*self._elsewhere, *positions)))
+
+    def repair(self) -> None:
+        solver, origin = self._solver, self._origin
+        self._resample()
+        if self._best and can_grow(self._best.result):
+            self._by_particles()
+        if self._is_done or (self._best and len(centres(self._best.result)) > 1):
+            return  # chains could not weigh the modes
+        if solver.target.model.layout.lattices:
+            self._attempt("gibbs", solver.solve(Gibbs()))
+        elif (found := self._by_chains(origin)) and found.suspects_modes and not self._is_done:
+            assert found.result.origin
+            missed = (m.position for m in found.result.missed_modes or () if m.position is not None)
+            self._by_particles(*found.result.origin.positions[:_MOST_CHAINS_VISITED, -1], *missed)
 
     def climb(self, steps: Callable[[], None]) -> Outcome:
         with suppress(_Overdue):
             steps()
         if self._best is None:  # something must be returned, whatever it takes
             self._solver.run = self._patient_run
-            result = self._solver.solve(Laplace(), check=False)
+            is_discrete = self._solver.target.model.layout.lattices
+            result = self._solver.solve(_BRIEF if is_discrete else Laplace(), check=False)
             self._best = Outcome(result, unchecked(result))
         outcome = self._best
         if len(self._tried) > 1 or (self._tried and self._route):
@@ -134,7 +168,7 @@ class _Ladder:
         if self._is_overdue:
             verdict = outcome.verdict
             if verdict.level == "unchecked":
-                verdict = Verdict("doubtful", ("No time was left to check this approximation.",))
+                verdict = Verdict("doubtful", ("No time was left to check this result.",))
             outcome = Outcome(outcome.result.noting(interrupted=False), verdict).remarking(
                 f"The budget of {self._budget:g} s ran out, so this result depends on the "
                 "machine's speed. Raise it, or call refine()."
@@ -164,7 +198,8 @@ def refine(solver: Solver, first: Outcome, budget: float | None) -> Outcome:
     result, verdict = ladder.climb(ladder.repair)
     call = first.result.call
     call["refinements"] = [*call["refinements"], _given(budget)]
-    return Outcome(result.noting(call=call), verdict)
+    rows = {key: value for key, value in first.result.record.items() if key == "rows"}
+    return Outcome(result.noting(call=call, **rows), verdict)
 
 
 def _given(budget: float | None) -> dict[str, Any]:

@@ -13,6 +13,10 @@ from credibly.methods.mcmc.nuts import NUTS
 from credibly.methods.mcmc.sampler import Sampler
 from credibly.methods.mcmc.ula import ULA
 from credibly.methods.method import Method
+from credibly.methods.smc.method import SMC
+from credibly.methods.tall.sghmc import SGHMC
+from credibly.methods.tall.sgld import SGLD
+from credibly.methods.tall.subsampling import Subsampling
 from credibly.methods.target import Target
 from credibly.methods.variational.laplace import MAP, Laplace
 from credibly.methods.variational.pathfinder import Pathfinder
@@ -20,22 +24,9 @@ from credibly.methods.variational.svgd import SVGD
 from credibly.methods.variational.vi import VI
 from credibly.modeling.protocols import Density, Differentiable
 
+_SAMPLERS = (NUTS, HMC, ChEES, MALA, ULA, Metropolis, Gibbs, SMC, SGLD, SGHMC, Subsampling)
 METHODS: dict[str, Any] = {
-    method.name: method
-    for method in (
-        NUTS,
-        HMC,
-        ChEES,
-        MALA,
-        ULA,
-        Metropolis,
-        Gibbs,
-        MAP,
-        Laplace,
-        Pathfinder,
-        VI,
-        SVGD,
-    )
+    method.name: method for method in (*_SAMPLERS, MAP, Laplace, Pathfinder, VI, SVGD)
 }
 
 

@@ -42,6 +42,11 @@ class Lattice(NamedTuple):
         above = jnp.log(point - self.low)
         return above if self.high is None else above - jnp.log(self.high + 1 - point)
 
+    def walls(self, lowest: Any, highest: Any) -> tuple[Any, Any]:
+        """The free coordinates that bound the cells of these and all between."""
+        first, last = (jnp.floor(self.spread_out(x)[0]) for x in (lowest, highest))
+        return np.asarray(self.free(first)), np.asarray(self.free(last + 1))
+
     def equals(self, other: "Lattice | None") -> bool:
         return other is not None and all(map(np.array_equal, self, other))
 

@@ -1,7 +1,7 @@
 """A model from an unchanged NumPyro program."""
 
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import jax
@@ -58,13 +58,14 @@ class NumPyroModel(AtDraws):
             self._inspect()
 
     def _inspect(self) -> None:
-        try:
+        with suppress(*UNTRACEABLE):
             jax.eval_shape(lambda zero: self._find_shapes(zero), 0.0)
-        except UNTRACEABLE:
-            # The model may need the result of jax.numpy on its data, say as a shape. Computing
-            # such results on the spot compiles each operation, so it is the second choice.
-            self._eager = True
-            jax.eval_shape(lambda zero: self._find_shapes(zero), 0.0)
+            if all(lattice.low is not None for lattice in self.layout.lattices.values()):
+                return
+        # The model may need the result of jax.numpy on its data, as a shape or a limit. Computing
+        # such results on the spot compiles each operation, so it is the second choice.
+        self._eager = True
+        jax.eval_shape(lambda zero: self._find_shapes(zero), 0.0)
 
     def _run(self, value_of: Callable[[Address, Site], Any]) -> dict[str, Site]:
         program = handlers.trace(Supply(self._fn, value_of))

@@ -21,6 +21,12 @@ class Scalars:
         self._starts = np.cumsum([0, *(prod(v.shape[2:]) for v in result.draws.values())])
         self.chains, self.draws = next(iter(result.draws.values())).shape[:2]
 
+    @property
+    def are_discrete(self) -> NDArray[np.bool_]:
+        """For each entry."""
+        kinds = [values.dtype.kind in "biu" for values in self._result.draws.values()]
+        return np.repeat(kinds, np.diff(self._starts))
+
     def nested(self) -> "Scalars":
         return Scalars(self._result.nested())
 

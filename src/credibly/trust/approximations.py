@@ -31,7 +31,7 @@ def judge(
     """The result comes back with the check's counts in its record."""
     if result.record.get("point") or result.record.get("failure"):
         return result, unchecked(result)
-    before, check = target.evaluations, _Check(result, target, run)
+    before, check = target.evaluations, Check(result, target, run)
     findings = check.examine(patient)
     findings += [Finding("good", remark) for remark in result.record["remarks"]]
     notes = {name: x if np.isfinite(x) else None for name, x in check.notes.items()}
@@ -71,7 +71,7 @@ class _Evidence(NamedTuple):
         return is_narrow and self.reference.is_weighted and not self.reference.is_thin
 
 
-class _Check:
+class Check:
     def __init__(self, result: Result, target: Target, run: Run) -> None:
         self.result, self._target, self._run, self._scalars = result, target, run, Scalars(result)
         self.error: float | None = None

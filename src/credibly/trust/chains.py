@@ -19,6 +19,7 @@ from credibly.verdict import TOLERANCE, Level, Verdict
 _FEWEST_ESS, _ESS_TO_STOP = 400, 1000
 _MOST_R_HAT, _MOST_R_HAT_OF_MANY, _MANY, _BAD_R_HAT = 1.01, 1.02, 100, 1.1
 _MOST_DIVERGENT, _BAD_DIVERGENT, _HOPELESS_DIVERGENT = 0.0025, 0.1, 0.2
+_FAR_R_HAT, _PATIENCE, _DRAWS_TO_FORGET = 1.3, 4000, 64
 _LEAST_ENERGY_FRACTION = 0.3
 _MOST_SATURATED = 0.1
 _MOST_ROUNDING, _BAD_ROUNDING = 0.1, 1.0
@@ -39,6 +40,7 @@ class Examination:
         self._r_hat = "R-hat" if nested is result else "nested R-hat"
         self._total = self._scalars.chains * self._scalars.draws
         self._error: float | None = None
+        self._separation, self._has_missed_mode = 1.0, False
         self._judge(thorough=False)
 
     def _judge(self, *, thorough: bool) -> None:
@@ -53,6 +55,17 @@ class Examination:
     def needs_shorter_steps(self) -> bool:
         """Whether divergences spoil the verdict, and are not so many that nothing would help."""
         return _MOST_DIVERGENT < self.result.statistics["diverging"].mean() < _HOPELESS_DIVERGENT
+
+    @property
+    def suspects_modes(self) -> bool:
+        """Whether the chains disagree or missed a mode, on a posterior that seems to be proper."""
+        is_proper = not self.result.record.get("unbounded") and self._error is not None
+        return is_proper and (self._has_missed_mode or self._separation > _BAD_R_HAT)
+
+    @property
+    def are_far_apart(self) -> bool:
+        """After so many draws that slow mixing hardly explains it."""
+        return self.suspects_modes and self._separation > _FAR_R_HAT and self._total >= _PATIENCE
 
     def shortfall(self) -> float:
         """How many times these draws it would take for a good verdict and the ESS to stop at."""
@@ -93,12 +106,24 @@ class Examination:
         if len(precision.entries):
             self._error = precision.largest_error(0.5)
             findings += [*self._mixing(), *self._geometry(), *self._modes(), *self._beyond()]
-            findings += self._rounding()
+            findings += [*self._rounding(), *self._memory()]
+        elif self._is_certain:
+            findings += self._modes()
         if all(finding.level == "good" for finding in findings):
             findings.insert(0, self._assurance())
         return [*findings, *self._remarks()]
 
+    @property
+    def _is_certain(self) -> bool:
+        """Exact conditionals never left one state, which is no fault."""
+        is_exact = self.result.method == "gibbs" and not self.result.record["options"]["blocks"]
+        return is_exact and bool(self._scalars.are_discrete.all())
+
     def _assurance(self) -> Finding:
+        if not len(self._precision.entries):
+            return Finding(
+                "good", "Every draw is the same, and a short search found no other mode."
+            )
         agreement = "The chains agree" if self._scalars.chains > 1 else "The chain is stable"
         r_hat = np.nanmax(self._precision.diagnostics.r_hat)
         return Finding(
@@ -116,7 +141,7 @@ class Examination:
             yield Finding("good", f"{names}: infinite or NaN in every draw, and so not judged.")
         elif len(broken):
             yield Finding("bad", non_finite([self._scalars.name(n) for n in broken]), lasting=True)
-        elif not len(self._precision.entries):
+        elif not (len(self._precision.entries) or self._is_certain):
             reason = "No chain ever moved. Check that the density is smooth and its gradient right."
             yield Finding("bad", reason, lasting=True)
 
@@ -125,7 +150,8 @@ class Examination:
         assert self._error is not None
         level: Level = "bad" if self._error > TOLERANCE else "doubtful"
         most = _MOST_R_HAT_OF_MANY if len(r_hat) > _MANY else _MOST_R_HAT
-        if (worst := np.nanmax(r_hat, initial=1)) > _BAD_R_HAT:
+        self._separation = worst = np.nanmax(r_hat, initial=1)
+        if worst > _BAD_R_HAT:
             yield Finding(
                 level,
                 f"The chains disagree about {self._names(r_hat > _BAD_R_HAT, r_hat)} "
@@ -209,7 +235,13 @@ class Examination:
             reason = "The run was interrupted before its search for other modes. Let it finish."
             yield Finding("doubtful", reason, lasting=True)
             return
-        if missed := missed_mode(self.result, self._precision.entries, self._precision.heavy):
+        varying = self._precision.entries
+        stuck = np.setdiff1d(np.flatnonzero(self._scalars.are_discrete), varying)
+        heavy = np.pad(
+            self._precision.heavy & ~self._scalars.are_discrete[varying], (0, len(stuck))
+        )
+        if missed := missed_mode(self.result, np.concatenate([varying, stuck]), heavy):
+            self._has_missed_mode = True
             self._error = max(self._error or 0.0, missed[1])
             yield missed[0]
 
@@ -227,6 +259,23 @@ class Examination:
                 lasting=True,
             )
 
+    def _memory(self) -> Iterator[Finding]:
+        """Groups of chains that all split between modes alike agree, whatever the true weights."""
+        if "superchains" not in self.result.record or (single := Scalars(self.result)).chains < 2:
+            return
+        blocks = single.blocks(self._precision.entries)
+        shares = np.concatenate([v.mean(axis=2).var(axis=1) / v.var(axis=(1, 2)) for v in blocks])
+        if (stuck := shares >= (1 + 1 / single.draws) / 2 - 1e-9).any():
+            is_long = single.draws >= _DRAWS_TO_FORGET
+            if is_long:
+                self._separation = max(self._separation, 1 / np.sqrt(1 - min(shares.max(), 0.99)))
+            yield Finding(
+                "doubtful",
+                f"Single chains keep to their own values of {self._names(stuck, shares)}, so the "
+                "draws may reflect where they started. If more draws do not help, use 'smc'.",
+                lasting=is_long and shares.max() > 0.9,
+            )
+
     def _rounding(self) -> Iterator[Finding]:
         if (noise := self.result.record.get("rounding", 0)) > _MOST_ROUNDING:
             yield Finding(
@@ -240,7 +289,8 @@ class Examination:
         if names := self.result.record.get("recentred"):
             reason = f"The sampler non-centred {listed(names, NAMED)} to avoid a funnel."
             yield Finding("good", reason)
-        if (heavy := self._precision.heavy).any():
+        is_discrete = self._scalars.are_discrete[self._precision.entries]
+        if (heavy := self._precision.heavy & ~is_discrete).any():
             yield Finding(
                 "good",
                 f"The tails of {self._names(heavy, self._precision.spread)} are heavy, so the "

@@ -44,8 +44,8 @@ def _omission(
     centres, widths = np.swapaxes(moments, 0, 1)
     centre = weights @ centres
     width = np.sqrt(weights @ (widths**2 + (centres - centre) ** 2))
-    errors = np.fmax(np.abs(centres[0] - centre) / width, np.abs(np.log(widths[0] / width)))
-    errors = np.where(np.isfinite(errors), errors, 0)
+    errors = np.abs([(centres[0] - centre) / width, np.log(widths[0] / width)])
+    errors = np.where(np.isfinite(errors), errors, 0).max(axis=0)
     worst = int(np.argmax(errors))
     missed = centres[1 + np.argmax(weights[1:] * np.abs(centres[1:, worst] - centres[0, worst]))]
     entry = int(entries[worst])
@@ -60,11 +60,17 @@ def missed_mode(
     if not (missed and missed.error > _NEGLIGIBLE_ERROR):
         return None
     name = Scalars(result).name(missed.entry)
+    is_chains = "n_steps" in result.statistics
+    remedy = (
+        "use 'smc'"
+        if result.method != "smc"
+        else "fit each mode apart, with priors that separate them"
+    )
     reason = (
-        f"The {'draws' if result.is_approximation else 'chains'} never visit a region that holds "
+        f"The {'chains' if is_chains else 'draws'} never visit a region that holds "
         f"roughly {min(100 * missed.share, 99):.2g}% of the mass, where {name} "
         f"is near {missed.missed_at:.3g} and not {missed.drawn_at:.3g}. If labels or signs can "
-        "swap, constrain them; otherwise fit each mode apart, with priors that separate them."
+        f"swap, constrain them; otherwise {remedy}."
     )
     return Finding("bad" if missed.error > TOLERANCE else "doubtful", reason, True), missed.error
 

@@ -7,8 +7,10 @@ import pytest
 
 import credibly as cb
 from credibly.methods.mcmc import chees
+from credibly.methods.mcmc.program import STATISTICS
 from credibly.results.result import Result
 from credibly.results.scalars import Scalars
+from credibly.trust.chains import Examination
 from credibly.trust.diagnostics import diagnose
 
 
@@ -77,3 +79,22 @@ def test_auto_takes_them_only_on_an_accelerator(monkeypatch):
     monkeypatch.setattr(chees, "_has_accelerator", lambda: True)
     posterior = cb.fit(model)
     assert (posterior.route, len(posterior.draws["b"])) == (("chees",), 1024)
+
+
+@pytest.mark.slow
+def test_groups_that_all_split_alike_between_modes_are_not_good():
+    def log_density(p):
+        return jnp.logaddexp(np.log(0.02) - (p["x"] + 1000) ** 2 / 2, -((p["x"] - 1000) ** 2) / 2)
+
+    for seed in range(3):
+        with pytest.warns(cb.CrediblyWarning):
+            cb.fit(cb.from_density(log_density, {"x": 0.0}), "chees", chains=1024, seed=seed)
+
+
+def test_chains_that_keep_their_own_values_are_doubtful(rng):
+    draws = rng.normal(size=(1024, 16)) + 100 * (np.arange(1024)[:, None] % 8 == 0)
+    statistics = dict.fromkeys(STATISTICS, rng.normal(size=draws.shape))
+    statistics["diverging"] = np.zeros(draws.shape, bool)
+    record = {"superchains": 8, "max_steps": 1023}
+    result = Result("chees", {"x": draws}, statistics=statistics, record=record, missed_modes=())
+    assert "keep to their own values of x" in " ".join(Examination(result).verdict.reasons)

@@ -9,7 +9,7 @@ import pytest
 
 import credibly as cb
 from credibly.compiler import xla
-from credibly.methods.mcmc import crew
+from credibly.methods.mcmc import crew, funnel
 
 
 def statistics(posterior):
@@ -39,8 +39,10 @@ def test_a_check_leaves_the_draws_as_they_are(model):
     np.testing.assert_array_equal(checked, unchecked)
 
 
-def slow_model():
-    """A mild funnel, on which the first 2,000 draws are too few."""
+@pytest.fixture
+def slow_model(monkeypatch):
+    """A mild funnel that stays centred, so that the first 2,000 draws are too few."""
+    monkeypatch.setattr(funnel, "_MOST_CHANGES", 0)
 
     def log_density(p):
         return -2 * p["v"] ** 2 - jnp.sum(p["x"] ** 2) / 2 * jnp.exp(-2 * p["v"]) - 8 * p["v"]
@@ -48,17 +50,17 @@ def slow_model():
     return cb.from_density(log_density, {"v": 0.0, "x": np.zeros(8)})
 
 
-def test_without_draws_it_runs_until_every_ess_is_1000(assert_moments):
-    posterior = cb.fit(slow_model())
+def test_without_draws_it_runs_until_every_ess_is_1000(slow_model, assert_moments):
+    posterior = cb.fit(slow_model)
     assert posterior.verdict.level == "good"
     assert posterior.draws["v"].shape[1] > 500
     assert 1000 <= posterior.summary()[["ess_bulk", "ess_tail"]].min().min() < 2500
     assert_moments(posterior.draws["v"], 0, 0.5)
 
 
-def test_it_stops_when_the_evaluations_are_spent():
+def test_it_stops_when_the_evaluations_are_spent(slow_model):
     with pytest.warns(cb.CrediblyWarning, match="verdict is"):
-        posterior = cb.fit(slow_model(), max_evaluations=1000, max_depth=2)
+        posterior = cb.fit(slow_model, max_evaluations=1000, max_depth=2)
     assert posterior.draws["v"].shape == (4, 500)
 
 

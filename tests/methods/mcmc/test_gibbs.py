@@ -1,5 +1,6 @@
 """Discrete sites against enumeration, and blocks against closed forms."""
 
+import warnings
 from itertools import product
 
 import jax.numpy as jnp
@@ -193,3 +194,43 @@ def test_a_range_that_changed_in_place_is_refused():
     trials += 1
     with pytest.raises(cb.InputError, match="its range"):
         cb.fit(model)
+
+
+@pytest.mark.parametrize("spike", [1e-6, pytest.param(1e-3, marks=pytest.mark.slow)])
+def test_an_indicator_that_is_stuck_is_never_good(spike):
+    def model():
+        is_slab = numpyro.sample("is_slab", dist.Bernoulli(0.5))
+        effect = numpyro.sample("effect", dist.Normal(0, jnp.where(is_slab, 3, spike)))
+        numpyro.sample("y", dist.Normal(effect, 0.3), obs=0.3)
+
+    odds = stats.norm.pdf(0.3, 0, np.hypot(3, 0.3)) / stats.norm.pdf(0.3, 0, 0.3)
+    chance = odds / (1 + odds)
+    for seed in range(3):
+        with warnings.catch_warnings(action="ignore"):
+            posterior = cb.fit(cb.from_numpyro(model), seed=seed, draws=1000)
+        error = abs(posterior.draws["is_slab"].mean() - chance) / np.sqrt(chance * (1 - chance))
+        assert posterior.verdict.level != "good" or error < 0.25
+
+
+@pytest.mark.slow
+def test_a_state_that_no_single_change_reaches_is_found():
+    def model():
+        first = numpyro.sample("first", dist.Bernoulli(0.5))
+        numpyro.sample("second", dist.Bernoulli(logits=30.0 * (2 * first - 1)))
+        numpyro.sample("x", dist.Normal())
+
+    for seed in range(4):
+        with pytest.warns(cb.CrediblyWarning, match="never visit"):
+            cb.fit(cb.from_numpyro(model), seed=seed, chains=1)
+
+
+def test_a_certain_value_between_limits_from_the_data_is_good():
+    def model(years):
+        year = numpyro.sample("year", dist.DiscreteUniform(jnp.min(years), jnp.max(years)))
+        numpyro.sample("y", dist.Normal(year, 0.05), obs=1890.0)
+
+    model = cb.from_numpyro(model, np.arange(1851, 1900))
+    posterior = cb.fit(model)
+    assert (posterior.verdict.level, set(posterior.draws["year"].flat)) == ("good", {1890})
+    with pytest.warns(cb.CrediblyWarning, match="budget"):
+        assert cb.fit(model, budget=1e-6).method == "gibbs"

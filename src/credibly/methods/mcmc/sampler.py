@@ -9,6 +9,7 @@ from credibly.methods.mcmc.crew import Crew
 from credibly.methods.mcmc.driver import sample
 from credibly.methods.mcmc.kernel import Kernel
 from credibly.methods.mcmc.metric import Floats
+from credibly.methods.mcmc.other_values import missed_values
 from credibly.methods.mcmc.program import Program
 from credibly.methods.mcmc.stride import settle_steps
 from credibly.methods.mcmc.warmup import Chains, first_chains, warm_up
@@ -61,7 +62,9 @@ class Sampler:
     def _search(
         self, crew: Crew, chains: Chains, visited: Floats, log_densities: Floats
     ) -> scouts.Findings:
-        return scouts.search(crew, chains, visited, log_densities)
+        modes, unbounded = scouts.search(crew, chains, visited, log_densities)
+        values = missed_values(crew.program.target, visited, crew.rng(Stage.SEARCH, 3))
+        return scouts.Findings((*modes, *values), unbounded)
 
     def _notes(self, crew: Crew, chains: Chains) -> dict[str, Any]:
         """More for the result's record."""

@@ -16,6 +16,7 @@ from credibly.methods.mcmc.program import Segment, Tuning
 from credibly.methods.mcmc.warmup import Chains, adapt_metric
 from credibly.methods.numerics import Stage
 from credibly.methods.target import Target
+from credibly.modeling.protocols import Layout
 from credibly.results.result import Mode
 
 _RADII = (2.0, 2.0, 5.0, 10.0)  # around the model's centre, in free coordinates
@@ -26,7 +27,11 @@ _ROUNDS = 2
 _MOST_FOLLOWED = 3
 _FENCE_RADIUS, _FENCE_SPREADS = 3.0, 10.0
 _PROBED, _PROBE_DISTANCE = 32, 100.0
-_WORK_OF_ALL, _MOST_WAVES = 20_000, 6  # a cheap gradient affords more waves of 16 scouts
+_WORK_OF_ALL, _FEWEST_WAVES, _MOST_WAVES = (
+    20_000,
+    2,
+    6,
+)  # a cheap gradient affords more of 16 scouts
 
 
 class Findings(NamedTuple):
@@ -39,9 +44,16 @@ class Findings(NamedTuple):
 class _Region:
     """The part of the space that some draws cover, up to the density that they reach."""
 
-    def __init__(self, positions: Floats, log_densities: Floats, metric: Metric) -> None:
+    def __init__(
+        self, positions: Floats, log_densities: Floats, metric: Metric, layout: Layout
+    ) -> None:
         self._metric, self.centre = metric, np.median(positions, axis=0)
-        self._low, self._high = positions.min(axis=0), positions.max(axis=0)
+        low, high = positions.min(axis=0), positions.max(axis=0)
+        self._low, self._high = low - (high - low) / 4, high + (high - low) / 4
+        for name, lattice in layout.lattices.items():  # a margin would reach into the next value
+            own, shape = layout.owners == name, layout.shapes[name]
+            walls = lattice.walls(low[own].reshape(shape), high[own].reshape(shape))
+            self._low[own], self._high[own] = map(np.ravel, walls)
         self._radius = self._distance(positions).max()
         self._ceiling = log_densities.max() + 2 * log_densities.std()
 
@@ -49,8 +61,8 @@ class _Region:
         return np.linalg.norm(self._metric.whiten(positions - self.centre), axis=-1)
 
     def holds(self, draws: Segment) -> np.ndarray:
-        positions, margin = draws.positions, (self._high - self._low) / 4
-        inside = ((positions >= self._low - margin) & (positions <= self._high + margin)).all(-1)
+        positions = draws.positions
+        inside = ((positions >= self._low) & (positions <= self._high)).all(-1)
         inside &= draws.statistic("lp") <= self._ceiling  # or a spike amid the draws would pass
         return inside & (self._distance(positions) <= self._radius)
 
@@ -82,7 +94,7 @@ def _follow(
 def _other_modes(
     crew: Crew, chains: Chains, home: _Region, positions: Floats, log_densities: Floats
 ) -> tuple[Mode, ...]:
-    program, size = crew.program, positions.shape[1]
+    program, size, layout = crew.program, positions.shape[1], crew.program.target.model.layout
     step_sizes = np.repeat(chains.step_sizes[:1], len(positions), axis=0)
     tuning = Tuning(min(_EFFORT, program.max_effort), _GAIN, _ACCEPT)
     if not program.uses_gradient:
@@ -111,7 +123,7 @@ def _other_modes(
             other_mass = draws.statistic("lp").mean() + scout.metric.log_volume
             values = crew.program.target.constrain(draws.positions[None])
             found.append(Mode(float(other_mass - log_mass), values, draws.positions[-1]))
-            known.append(_Region(draws.positions, draws.statistic("lp"), scout.metric))
+            known.append(_Region(draws.positions, draws.statistic("lp"), scout.metric, layout))
             candidates = [n for n in candidates if not known[-1].holds(away.part(n))]
     return tuple(found)
 
@@ -142,12 +154,12 @@ def search(
 
     `sift` drops the starts that something cheaper than a scout shows to lead back.
     """
-    home, spread = _Region(visited, log_densities, chains.metric), visited.std(axis=0)
-    centre = crew.program.target.model.centre()
+    model, spread = crew.program.target.model, visited.std(axis=0)
+    home, centre = _Region(visited, log_densities, chains.metric, model.layout), model.centre()
     low = np.minimum(centre - _FENCE_RADIUS, home.centre - _FENCE_SPREADS * spread)
     high = np.maximum(centre + _FENCE_RADIUS, home.centre + _FENCE_SPREADS * spread)
     crew = crew.running(crew.program.fenced(low, high, home.centre))
-    waves = int(np.clip(_WORK_OF_ALL / crew.program.work, 1, _MOST_WAVES))
+    waves = int(np.clip(_WORK_OF_ALL / crew.program.work, _FEWEST_WAVES, _MOST_WAVES))
     starts = dispersed(crew.program.target, home.centre, spread, crew.rng(Stage.SEARCH), waves)
     starts = np.concatenate([chains.stranded, sift(starts)])
     modes = _other_modes(crew, chains, home, starts, log_densities) if len(starts) else ()
