@@ -7,7 +7,8 @@ READY := .venv/.ready
 PEERS_READY := .venv-peers/.ready
 DEEP_PEERS_READY := .venv-peers-deep/.ready
 
-.PHONY: demo test test-slow lint bench bench-regression bench-networks bench-trust setup
+.PHONY: demo test test-slow lint bench bench-regression bench-networks bench-trust \
+	bench-monte-carlo bench-accelerator setup
 
 demo: $(READY)
 	@mkdir -p build
@@ -34,6 +35,18 @@ bench-regression: $(READY) $(PEERS_READY)
 	$(BIN)/python -m benchmarks.many_rows
 	$(BIN)/python -m benchmarks.criticism
 	$(BIN)/python -m benchmarks.regression --peers .venv-peers/bin/python
+
+bench-monte-carlo: $(READY) $(PEERS_READY)
+	$(BIN)/python -m benchmarks.monte_carlo.funnels
+	$(BIN)/python -m benchmarks.monte_carlo.modes
+	$(BIN)/python -m benchmarks.monte_carlo.kernels --peers .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.monte_carlo.evidence --peers .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.monte_carlo.tall nuts
+	$(BIN)/python -m benchmarks.monte_carlo.tall blackjax --peers .venv-peers/bin/python
+
+# The development environment has the CPU's JAX, so this uses $(PYTHON), which must see the card.
+bench-accelerator:
+	PYTHONPATH=src $(PYTHON) -m benchmarks.monte_carlo.accelerator
 
 bench-trust: $(READY)
 	$(BIN)/python -m benchmarks.trust.verdicts

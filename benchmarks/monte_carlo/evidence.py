@@ -1,9 +1,10 @@
-"""The evidence of the Pima regression: `python -m benchmarks.monte_carlo.evidence [tool ...]`.
+"""The evidence of the Pima regression: `python -m benchmarks.monte_carlo.evidence`.
 
-Run it where the peers are installed. Each tool's first run is timed from before its imports, and
+Each tool's first run is timed from before its imports, and
 its error is the root mean square over that run and the next.
 """
 
+import argparse
 import json
 import os
 import sys
@@ -111,10 +112,13 @@ def measure(tool, runs=RUNS):
     return {"seconds": seconds, "found": found + [run(seed) for seed in range(1, int(runs))]}
 
 
-def main(tools):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", required=True, help="a Python that has peers.txt installed")
+    peers = parser.parse_args().peers
     header("tool", "log evidence", "error", "from cold")
-    for tool in tools:
-        measured = once(__spec__.name, tool)
+    for tool in TOOLS:
+        measured = once(__spec__.name, tool, python=sys.executable if tool == "credibly" else peers)
         found = np.array(measured["found"])
         error = np.sqrt(np.mean((found - LOG_EVIDENCE) ** 2))
         row(tool, f"{found.mean():.2f}", f"{error:.3f}", f"{measured['seconds']:.1f} s")
@@ -124,4 +128,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--once"]:
         print(json.dumps(measure(*sys.argv[2:])))
     else:
-        main(sys.argv[1:] or TOOLS)
+        main()

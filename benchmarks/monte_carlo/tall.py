@@ -2,11 +2,11 @@
 
 A logistic regression with 20 predictors. Each fit has a fresh process, and its time runs from the
 data in memory to the draws, so it counts the search for the mode, compilation and any check.
-Run the part with BlackJAX in the peers' environment.
 """
 
 import argparse
 import json
+import sys
 import time
 import warnings
 
@@ -14,12 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from arviz_stats.base import array_stats
 from scipy.special import expit
 
-import credibly as cb
 from benchmarks.markdown import header, row
 from benchmarks.processes import once
-from credibly.trust.diagnostics import diagnose
 
 MODULE, PREDICTORS, PRIOR_SD, CHAINS = "benchmarks.monte_carlo.tall", 20, 2.0, 4
 DRAWS = 2500  # of each chain, against BlackJAX
@@ -51,6 +50,8 @@ def truth(x, y):
 
 
 def by_credibly(method, x, y, **options):
+    import credibly as cb
+
     prior = {"beta": dist.Normal(0, PRIOR_SD).expand([PREDICTORS])}
     with warnings.catch_warnings(action="ignore", category=cb.CrediblyWarning):
         post = cb.fit(
@@ -111,7 +112,8 @@ def measure(library, method, rows, correlation):
         import blackjax  # noqa: F401 - imports are not timed
 
         jax.config.update("jax_enable_x64", True)
-    cb.fit  # noqa: B018
+    else:
+        from credibly import fit  # noqa: F401
     began = time.perf_counter()
     if library == "blackjax":
         draws, verdict = by_blackjax(method, x, y, np.linalg.eigvalsh(precision)[-1])
@@ -121,7 +123,7 @@ def measure(library, method, rows, correlation):
         draws, verdict = by_credibly(method, x, y, **options.get(library, unchecked))
     seconds, sd = time.perf_counter() - began, np.sqrt(np.diag(np.linalg.inv(precision)))
     errors = (draws.mean(axis=(0, 1)) - mean) / sd, np.log(draws.std(axis=(0, 1)) / sd)
-    ess = diagnose(np.moveaxis(draws, 2, 0)).ess_bulk.min()
+    ess = array_stats.ess(draws, chain_axis=0, draw_axis=1, method="bulk").min()
     return {"seconds": seconds, "error": np.abs(errors).max(), "ess": ess, "verdict": verdict}
 
 
@@ -135,12 +137,13 @@ def against_nuts(*data):
         row(f"`{method}`", *figures, f["verdict"])
 
 
-def against_blackjax(*data):
+def against_blackjax(peers, *data):
     header("method", "library", "time", "least ESS", "ESS/s", "error", "verdict")
     labels = {"checked": "credibly", "unchecked": "credibly, `check=False`", "blackjax": "BlackJAX"}
     for method in ("sgld", "sghmc"):
         for library, label in labels.items():
-            f = once(MODULE, library, method, *data)
+            python = peers if library == "blackjax" else sys.executable
+            f = once(MODULE, library, method, *data, python=python)
             speed = f"{f['seconds']:.1f} s", f"{f['ess']:,.0f}", f"{f['ess'] / f['seconds']:,.0f}"
             row(f"`{method}`", label, *speed, f"{f['error']:.2f}", f["verdict"])
 
@@ -148,12 +151,14 @@ def against_blackjax(*data):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", nargs="?", choices=["nuts", "blackjax"], default="nuts")
+    parser.add_argument("--peers", default=sys.executable, help="a Python that has BlackJAX")
     parser.add_argument("--rows", default="1000000")
     parser.add_argument("--correlation", default="0", help="of neighbouring predictors")
     parser.add_argument("--once", nargs=4, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.once:
         print(json.dumps(measure(*arguments.once)))
+    elif arguments.peer == "nuts":
+        against_nuts(arguments.rows, arguments.correlation)
     else:
-        compare = against_nuts if arguments.peer == "nuts" else against_blackjax
-        compare(arguments.rows, arguments.correlation)
+        against_blackjax(arguments.peers, arguments.rows, arguments.correlation)

@@ -90,7 +90,7 @@ def test_a_rule_agrees_with_lax(name, function, operands):
 
 
 def test_every_rule_has_a_case():
-    assert {name for name, *_ in CASES} >= {*folding._ELEMENTWISE, *folding._SHAPING}
+    assert {name for name, *_ in CASES} >= {*folding.ELEMENTWISE, *folding.SHAPING}
 
 
 @pytest.mark.parametrize(

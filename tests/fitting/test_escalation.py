@@ -132,8 +132,10 @@ def test_repair_remembers_a_mode_that_was_hard_to_find():
 
     rough = quietly(cb.from_density(log_density, {"x": np.zeros(2)}), "laplace", seed=29)
     assert "never visit" in str(rough.verdict)
-    with pytest.warns(cb.CrediblyWarning, match="never visit"):
-        rough.refine()
+    repaired = rough.refine()
+    assert repaired.route == ("laplace", "nuts", "smc")
+    # Each mode holds half of the mass: four standard errors at the least ESS that passes.
+    assert (repaired.draws["x"][..., 0] > 5).mean() == pytest.approx(0.5, abs=4 * 0.5 / 400**0.5)
 
 
 def test_code_with_no_gradient_is_repaired_by_vi():
