@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -140,6 +142,42 @@ def test_new_rows_can_settle_which_mode_is_right():
     )
 
 
+@pytest.mark.slow
+def test_new_rows_can_revive_a_mode_that_had_no_draws():
+    def log_likelihood(p, d):
+        return dist.Normal(jnp.where(d["signed"], p["t"], p["t"] ** 2)).log_prob(d["y"])
+
+    data = pd.DataFrame({"y": [4.0] * 20 + [2.6, -1.25, -1.25], "signed": np.arange(23) >= 20})
+    post = cb.fit(cb.from_likelihood(log_likelihood, {"t": dist.Normal(0, 2)}, data[:21]), "smc")
+    later, grid = post.update(data[21:]), np.linspace(-4, 4, 8001)
+    means = np.where(data.signed, grid[:, None], grid[:, None] ** 2)
+    mass = stats.norm.pdf(data.y, means).prod(axis=1) * stats.norm.pdf(grid, 0, 2) / 1000
+    assert abs(later.log_evidence - np.log(mass.sum())) < 4.5 * later.log_evidence_error < 0.25
+    share = mass[grid < 0].sum() / mass.sum()
+    assert (later.draws["t"] < 0).mean() == pytest.approx(share, abs=4 * 0.0125)
+
+
+@pytest.mark.parametrize("flaw", ["doubtful", "imprecise"])
+def test_an_unsure_evidence_is_not_carried_on(first, flaw, assert_exact):
+    result, verdict = first._result, first.verdict
+    result = replace(result, log_evidence=result.log_evidence + 1)
+    if flaw == "doubtful":
+        verdict = replace(verdict, level=flaw)
+    else:
+        result = result.noting(evidence_ratios=[0.5, 1.5] * 8)
+    assert_exact(cb.Posterior(result, verdict, first._model).update(rows(10, 11)), 11)
+
+
+def test_a_column_of_truth_values_stays_one():
+    model = cb.from_likelihood(
+        lambda p, d: p["a"] * ~d["y"], {"a": dist.Normal()}, {"y": np.array([True, False])}
+    )
+    grown = appended(model, {"y": [0, 1]}).after._data["y"]
+    np.testing.assert_array_equal(~grown, [False, True, True, False])
+    with pytest.raises(cb.InputError, match="true or false"):
+        appended(model, {"y": [2]})
+
+
 @pytest.fixture(scope="module")
 def table():
     rng = np.random.default_rng(1)
@@ -246,10 +284,11 @@ def test_a_regression_keeps_its_priors_through_updates_and_files(table, tmp_path
         for name, draws in whole.draws.items():
             assert_moments(later.draws[name], draws.mean(axis=(0, 1)), draws.std(axis=(0, 1)))
 
-    model = cb.from_formula("y ~ scale(x)", table[:20])
-    cb.fit(model, "smc").update(table[20:].assign(y=table.y + 3)).save(tmp_path / "post.nc")
-    loaded = cb.load(tmp_path / "post.nc")
-    assert loaded._fit.specification.priors.words == model.specification.priors.words
-    at_first_mean = loaded.predict({"x": [table.x[:20].mean()]}, kind="mean")
-    np.testing.assert_allclose(at_first_mean[..., 0], loaded.draws["Intercept"])
+    model, later = cb.from_formula("y ~ scale(x)", table[:20]), table.assign(y=table.y + 3)[20:]
+    cb.fit(model, "smc").update(later).save(tmp_path / "post.nc")
+    for given in (None, cb.from_formula("y ~ scale(x)", pd.concat([table[:20], later]))):
+        loaded = cb.load(tmp_path / "post.nc", given)
+        assert loaded._fit.specification.priors.words == model.specification.priors.words
+        at_first_mean = loaded.predict({"x": [table.x[:20].mean()]}, kind="mean")
+        np.testing.assert_allclose(at_first_mean[..., 0], loaded.draws["Intercept"])
     assert in_python(loaded._result, None).endswith(".update(rows_1, seed=0)")

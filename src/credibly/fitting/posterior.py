@@ -304,4 +304,8 @@ def load(path: str | PathLike[str], model: Any = None) -> Posterior:
     result, verdict = storage.read(path)
     if model is not None:
         _check_match(model, result, path)
+        if result.recipe and "first_rows" in result.recipe.description:
+            from credibly.modeling.formula.extension import restored  # pandas is slow to import
+
+            model = restored(result.recipe, model)
     return Posterior(result, verdict, model)

@@ -44,9 +44,9 @@ def _reference(result: Result, positions: Floats, target: Target) -> Reference:
     return Reference([part], np.zeros(1)).fitted(pooled)
 
 
-def _earlier(result: Result, positions: Floats, before: Target, chains: int) -> Earlier | None:
-    """The draws of an approximation follow no density but its own, so they only give a shape."""
-    if result.is_approximation:
+def _earlier(first: Outcome, positions: Floats, before: Target, chains: int) -> Earlier | None:
+    """Draws that may not follow the old density only give a shape."""
+    if (result := first.result).is_approximation or first.verdict.level == "doubtful":
         return None
     pooled = positions.reshape(-1, before.size)
     positions = pooled[: len(pooled) // chains * chains].reshape(chains, -1, before.size)
@@ -82,7 +82,7 @@ def update(
         if obstacle:
             result = solver.solve(method, elsewhere=centres(old) if growth.before is model else ())
         else:
-            earlier = _earlier(old, positions, Target(growth.before), method.chains)
+            earlier = _earlier(first, positions, Target(growth.before), method.chains)
             result = sample(
                 method, target, solver.run, (_reference(old, positions, target), earlier)
             )

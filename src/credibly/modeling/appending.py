@@ -37,6 +37,10 @@ def _stacked(name: str, old: Any, new: Any) -> NDArray[Any]:
         )
     if not len(new):
         raise InputError(f"new_rows[{name!r}] has no rows. Give at least one.")
+    if old.dtype == bool:  # as numbers, `~` would negate the old rows' bits
+        if not np.isin(new, (0, 1)).all():
+            raise InputError(f"new_rows[{name!r}] must be true or false, as the fitted rows are.")
+        new = new.astype(bool)
     is_whole = (
         old.dtype.kind in "iu" and np.array_equal(new, np.round(new)) and np.isfinite(new).all()
     )

@@ -97,11 +97,11 @@ class _Check:
                 "Raise max_evaluations, give every parameter a proper prior, and declare any hard "
                 "limit as a support.",
             )
-        elif record["passage_error"] > _MOST_EVIDENCE_ERROR:
+        elif record["evidence_spread"] > _MOST_EVIDENCE_ERROR:
             yield Finding(
                 "doubtful",
                 "The populations disagree about the evidence (standard error "
-                f"{record['passage_error']:.2g} in its log), so some have met mass that the others "
+                f"{record['evidence_spread']:.2g} in its log), so some have met mass that others "
                 f"miss. {self._more}",
             )
 

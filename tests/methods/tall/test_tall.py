@@ -99,7 +99,8 @@ def test_a_step_size_that_inflates_a_variance_is_caught():
 
 
 @pytest.mark.parametrize("method", ["sgld", "sghmc"])
-def test_an_unstable_step_size_gives_finite_draws_and_says_so(method):
+def test_an_unstable_step_size_gives_finite_draws_and_says_so(method, monkeypatch):
+    monkeypatch.setattr("credibly.methods.tall.langevin._UNSTABLE", np.inf)
     post = fit_quietly(counts(rare=200)[0], method, step_size=3.0)
     assert post.verdict.level != "good"
     assert "blew up" in str(post.verdict)
@@ -272,6 +273,8 @@ def with_nan(y):
     [
         (lambda p, d: -((d["y"] - d["y"].mean() - p["mu"]) ** 2), np.array, "other rows"),
         (lambda p, d: -((d["y"] - jnp.roll(d["y"], 1) - p["mu"]) ** 2), np.array, "other rows"),
+        (lambda p, d: -((d["y"] - p["mu"]) ** 2) / len(d["y"]), np.array, "other rows"),
+        (lambda p, d: -((d["y"] - np.ones(ROWS) * p["mu"]) ** 2), np.array, "each row in data"),
         (lambda p, d: -((np.sin(d["y"]) - p["mu"]) ** 2), np.array, "jax.numpy on them"),
         (lambda p, d: -(jnp.full(3, p["mu"])[d["y"]] ** 2), lambda y: (y > 3) * 3, "out of range"),
         (lambda p, d: -((d["y"] - p["mu"]) ** 2), with_nan, "row 12345"),
@@ -297,7 +300,8 @@ def test_a_likelihood_may_skip_missing_values(rng, assert_moments):
 def test_a_wrong_option_or_model_is_named():
     with pytest.raises(cb.InputError, match="batch_size must be"):
         cb.Subsampling(batch_size=0)
-    with pytest.raises(cb.InputError, match="step_size must be"):
-        cb.SGHMC(step_size=-1.0)
+    for step_size in (-1.0, 2.0):
+        with pytest.raises(cb.InputError, match="step_size must be"):
+            cb.SGHMC(step_size=step_size)
     with pytest.raises(cb.InputError, match=r"These can: .*'nuts'"):
         cb.fit(cb.from_density(lambda p: -(p["x"] ** 2), {"x": 0.0}), "sgld")

@@ -34,6 +34,12 @@ class Earlier(NamedTuple):
     positions: Floats
     log_evidences: Floats | None
 
+    def covers(self, reference: Reference) -> bool:
+        """Weights cannot tell that a mode has gained mass if next to no draw lies in it."""
+        labels = reference.labels(np.concatenate(list(self.positions)))
+        counts = np.bincount(labels, minlength=len(reference.parts))
+        return bool(counts.min() >= _FEWEST_EXPECTED * len(self.positions))
+
 
 @dataclass
 class Round:
@@ -60,7 +66,7 @@ class Round:
     @property
     def growth(self) -> float:
         """How many times these particles it would take to be precise enough."""
-        evidence = self.notes["passage_error"] / _EVIDENCE_ERROR_TO_STOP
+        evidence = self.notes["evidence_spread"] / _EVIDENCE_ERROR_TO_STOP
         return float(max(evidence, self.share_errors.max() / _SHARE_ERROR_TO_STOP) ** 2)
 
     @property
@@ -92,6 +98,8 @@ class Rounds:
         """`draws` fixes the number of particles."""
         target, accept = self._target, _ACCEPT
         paths = max(_FEWEST_PATHS, -(-(draws or 0) // LENGTH))
+        if earlier and not earlier.covers(reference):
+            earlier = None
         while True:
             before = target.evaluations
             self.latest = last = self._round(reference, earlier, paths, accept)
@@ -132,6 +140,7 @@ class Rounds:
         flow = Tempering(bridge, reference, accept, (ample, self._most), rng, self._run.progress)
         passage = propagate(flow, bridge.at(np.concatenate(ordered)), populations, paths, rng)
         positions = passage.particles.positions
+        log_evidences = passage.log_evidences + (0 if carried is None else carried)
         labels = reference.labels(positions).reshape(populations, -1, 1)
         middle, spread = np.median(positions, axis=0), positions.std(axis=0)
         names = [*target.model.layout.owners.tolist(), "the log density"]
@@ -142,7 +151,7 @@ class Rounds:
             else unbounded(target, target.evaluate, middle, spread),
             "least_effective": passage.least_effective,
             "extinct": int(np.isinf(passage.log_evidences).sum()),
-            "passage_error": pooled_evidence(passage.log_evidences)[1],
+            "evidence_spread": pooled_evidence(log_evidences)[1],
             "memory": float(flow.memory.max()),
             "slowest": names[np.argmax(flow.memory)],
             "divergent": flow.moves.divergences / max(flow.moves.trajectories, 1),
@@ -150,7 +159,7 @@ class Rounds:
         return Round(
             passage.particles,
             reference.fitted(positions),
-            passage.log_evidences + (0 if carried is None else carried),
+            log_evidences,
             carried is not None,
             (labels == np.arange(len(reference.parts))).mean(axis=1),
             notes,

@@ -6,12 +6,14 @@ from typing import ClassVar
 import numpy as np
 
 from credibly.common.options import check_positive
+from credibly.errors import InputError
 from credibly.methods.mcmc.program import Segment
 from credibly.methods.tall.estimator import Estimator
 from credibly.methods.tall.sampler import TallSampler
 
 _MOST_HEATING = 0.03  # the share by which a variance may grow
 _MOST_CUT = 4.0
+_UNSTABLE = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +28,11 @@ class Langevin(TallSampler):
         super().__post_init__()
         if self.step_size is not None:
             check_positive("step_size", self.step_size)
+            if self.step_size >= _UNSTABLE:
+                raise InputError(
+                    f"step_size must be under {_UNSTABLE}, not {self.step_size}: it is in standard "
+                    "deviations, and chains with longer steps blow up."
+                )
 
     def _first_step_size(self) -> float:
         return float(self.step_size or self._step_sizes[1])

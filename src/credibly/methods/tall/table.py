@@ -29,7 +29,7 @@ Rows = NDArray[np.intp]
 PROBES = 4
 """The positions at which one call measures the remainders."""
 _CHUNK, _CHUNK_NUMBERS = 4096, 2**21
-_DIRECTIONS, _CHUNKS_AT_ONCE = 32, 32
+_DIRECTIONS, _CHUNKS_AT_ONCE, _LONE_ROWS = 32, 32, 32
 _OTHERWISE = 'Prepare such columns beforehand, or use "nuts".'
 
 
@@ -127,6 +127,13 @@ class Table:
                 "A tall-data method traces the data too, so log_likelihood must use jax.numpy on "
                 f"them, and not NumPy or `if`. {_OTHERWISE} JAX says: {error}"
             ) from error
+        except InputError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                "log_likelihood fails on a batch of the rows. Put every array that has a value for "
+                f"each row in data, and assume no number of rows. It says: {error}"
+            ) from error
 
     def graph(self, count: int) -> Graph:
         """`each` for so many rows."""
@@ -215,16 +222,33 @@ class Table:
             yield sums, squares[:left]
             left -= self.chunk
 
+    def _alone(self, position: Floats, rows: Rows) -> float:
+        """The log likelihood of a batch of just these rows."""
+        with collector_paused():
+            graph = self.graph(len(rows))
+
+        def program(data: Any, *arguments: Any) -> Any:
+            return graph.bind(data)(*arguments)
+
+        given = graph.data, position, *self.take(rows)
+        key = Table._alone, graph.structure, tuple(self.shapes(len(rows)))
+        compiled = xla.compiled(key, lambda: jax.jit(program).lower(*given), level=0)
+        return float(xla.first_result(compiled, *given).sum())
+
     def check_separable(self, position: Floats, rows: Rows) -> None:
-        """Raise if two chunks of `rows` sum to something else once they are dealt anew."""
+        """Raise if rows have other values once they are dealt anew, or in a shorter batch."""
         rows = np.resize(rows, 2 * self.chunk)
         dealt = rows[np.argsort(rows % max(self.count // 2, 1), kind="stable")]
         first, second = (self.slopes(position[None], order)[0, 0] for order in (rows, dealt))
-        if abs(first - second) > 1e-11 * (abs(first) + len(rows)):
-            raise InputError(
-                "log_likelihood gives a row a value that depends on the other rows, as x - "
-                f"x.mean() or a lag does, so batches would change the model. {_OTHERWISE}"
-            )
+        probes = rows[: min(_LONE_ROWS, (self.chunk + 1) // 2)]
+        among, alone = self.slopes(position[None], probes)[0, 0], self._alone(position, probes)
+        for a, b, count in ((first, second, len(rows)), (among, alone, len(probes))):
+            if abs(a - b) > 1e-11 * (abs(a) + count):
+                raise InputError(
+                    "log_likelihood gives a row a value that depends on the other rows, as x - "
+                    "x.mean(), len(x) or a lag does, so batches would change the model. "
+                    + _OTHERWISE
+                )
 
 
 def _grouped(vectors: Floats, size: int) -> Floats:

@@ -18,7 +18,7 @@ from credibly.modeling.formula.families.levels import Categorical, Ordinal
 from credibly.modeling.formula.likelihood import Likelihood
 from credibly.modeling.formula.model import FormulaFit
 from credibly.modeling.formula.predictor import Linear
-from credibly.modeling.formula.recipe import recipe_of
+from credibly.modeling.formula.recipe import recipe_of, specification_of
 from credibly.modeling.formula.regression import Regression
 from credibly.modeling.formula.specification import Specification
 from credibly.modeling.formula.table import Table, as_table
@@ -155,6 +155,18 @@ def _joined(old: pd.Series, new: pd.Series) -> pd.Series:
         levels = dict.fromkeys([*as_labels(old).levels, *cells.unique()])
         return cells.astype(pd.CategoricalDtype(list(levels), old.dtype.ordered))
     return cells
+
+
+def restored(recipe: Recipe, model: FormulaFit) -> ExtendedModel:
+    """The model of a stored update. `model` codes by all the rows, so it gives only its priors."""
+    specification = specification_of(recipe, model.specification.priors.given)
+    if lost := recipe.description["priors"].keys() - specification.priors.given.keys():
+        raise InputError(
+            f"The file does not hold the prior of {listed(map(repr, sorted(lost)))}. Give the "
+            "model the priors that were fitted."
+        )
+    assert specification.first
+    return ExtendedModel(specification, Regression(specification.first))
 
 
 def extended(model: FormulaFit, new_rows: Any) -> Growth:

@@ -1,5 +1,6 @@
 """A specification as plain values, from which a stored posterior rebuilds its model."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -53,8 +54,8 @@ def recipe_of(specification: Specification) -> Recipe:
     return Recipe(description, arrays)
 
 
-def specification_of(recipe: Recipe) -> Specification:
-    """With the default in place of any prior that has no text."""
+def specification_of(recipe: Recipe, lost: Mapping[str, Any] | None = None) -> Specification:
+    """A prior that has no text comes from `lost`, or else is the default."""
     description, columns = recipe.description, {}
     for name, column in description["columns"].items():
         cells: Any = recipe.arrays[name]
@@ -65,7 +66,8 @@ def specification_of(recipe: Recipe) -> Specification:
         columns[name] = cells
     frame = pd.DataFrame(columns, index=recipe.arrays[description["rows"]])
     table = Table(frame, description["file"] and Path(description["file"]))
-    priors = {name: text for name, text in description["priors"].items() if text}
+    priors = {name: text or (lost or {}).get(name) for name, text in description["priors"].items()}
+    priors = {name: prior for name, prior in priors.items() if prior is not None}
     first = replace(table, frame=frame.iloc[: description.get("first_rows")])
     specification = Specification(
         description["formula"], first, description["family"], description["link"], priors
