@@ -64,6 +64,7 @@ def assert_as_plain_jax(function, position=POSITION):
         np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-11, equal_nan=False)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(PROGRAMS)
 def test_value_and_gradient_are_plain_jaxs(program):

@@ -110,6 +110,7 @@ def test_the_scale_mixture_prior_minimises_its_own_divergence(regression):
 
 
 @pytest.mark.parametrize("function", [functional.linear, functional.conv1d])
+@pytest.mark.slow
 def test_the_estimators_agree_in_their_mean_and_differ_in_their_variance(function):
     tail = (4,) if function is functional.conv1d else ()
     x, mean = 1 + torch.randn(32, 3, *tail), torch.randn(2, 3, *(2,) * len(tail))
@@ -132,6 +133,7 @@ def test_the_estimators_agree_in_their_mean_and_differ_in_their_variance(functio
         assert found.var(0).sum() < plain.var(0).sum() / 4
 
 
+@pytest.mark.slow
 def test_variational_dropout_prunes_what_the_data_do_not_need():
     columns = functional.pad(torch.randn(400, 13), (1, 0), value=1)
     columns = 20 * torch.linalg.qr(columns).Q[:, 1:]  # so that no input fits the noise by chance

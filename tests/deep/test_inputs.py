@@ -231,6 +231,7 @@ def test_bad_arguments_are_named(classifier, simulate, method, options, message)
         )
 
 
+@pytest.mark.slow
 def test_a_fit_and_its_page_need_no_jax_and_show_a_bar(tmp_path):
     code = (
         "import sys, torch; from credibly import deep\n"

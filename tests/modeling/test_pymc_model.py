@@ -301,6 +301,7 @@ def test_a_missing_pymc_says_how_to_get_it(monkeypatch):
         cb.from_pymc(None)
 
 
+@pytest.mark.slow
 def test_pymc_loads_late_and_leaves_jax_as_it_was():
     script = """
 import os, sys, jax

@@ -103,7 +103,7 @@ IMPROPER = {
 }
 
 
-@pytest.mark.parametrize("options", [{}, {"draws": 500}])
+@pytest.mark.parametrize("options", [pytest.param({}, marks=pytest.mark.slow), {"draws": 500}])
 @pytest.mark.parametrize("name", IMPROPER)
 def test_an_improper_posterior_is_never_good(name, options):
     model = cb.from_density(lambda p: IMPROPER[name](**p), {"a": 0.0, "b": 0.0})

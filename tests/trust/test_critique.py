@@ -81,6 +81,7 @@ def test_a_bound_that_rules_out_what_the_data_say():
     assert "still rise or fall with x" in text
 
 
+@pytest.mark.slow
 def test_a_missing_group_slope_shows_until_it_is_added():
     def respond(rng, x):
         return rng.normal(x * rng.normal(1, 0.6, 10)[np.arange(200) % 10])
@@ -98,6 +99,7 @@ def program(x, y):
     numpyro.sample("y", dist.Poisson(np.e ** (a + b * x)), obs=y)
 
 
+@pytest.mark.slow
 def test_a_numpyro_model_is_criticised_too(rng):
     x = rng.normal(size=200)
     right, wrong = (

@@ -8,7 +8,7 @@ import numpy as np
 
 from credibly.compiler.graph import Constant
 from credibly.compiler.simplify import trace
-from credibly.methods.hierarchy import Guessed, guess_hierarchy
+from credibly.methods.hierarchy import Guessed, guess_hierarchy, standard
 from credibly.methods.numerics import Floats, collector_paused
 from credibly.methods.target import Constrainer, Target
 from credibly.modeling.centring import centred_by, misfit
@@ -17,6 +17,7 @@ from credibly.modeling.tracing import tracing
 
 _GRID = np.linspace(1, 0, 11)
 _LEAST_VARIATION = 0.05  # of a log scale; one that is nearly known makes no funnel
+_MOST_COLUMNS, _LEAST_LINK = 256, 0.5
 _LEAST_GAIN, _GAIN_BY_CHANCE = 0.3, 0.01  # in nats; the second for each coordinate
 
 
@@ -58,12 +59,16 @@ class Form:
         self._placer, self._target = _placer(self._hierarchy, written), None
 
     @classmethod
+    def declared(cls, target: Target) -> "Form | None":
+        return form if (form := cls(target, np.ones(target.size)))._placer else None
+
+    @classmethod
     def as_written(cls, target: Target, positions: Floats, gradients: Floats) -> "Form | None":
         """With the model's hierarchy, or else one that these draws suggest, if there is either."""
-        if (form := cls(target, np.ones(target.size)))._placer:
+        if form := cls.declared(target):
             return form
         guess = guess_hierarchy(target.model.layout, positions, gradients)
-        return None if guess is None else cls(target, form.centring, guess)
+        return None if guess is None else cls(target, np.ones(target.size), guess)
 
     @property
     def target(self) -> Target:
@@ -85,6 +90,36 @@ class Form:
     def inward(self, positions: Floats) -> Floats:
         return centred_by(self._placed(positions, 1.0), self.centring)
 
+    def log_jacobians(self, positions: Floats) -> Floats:
+        """Of `outward`."""
+        return np.asarray(self._placed(positions, self.centring).log_scale @ (1 - self.centring))
+
+    def _centred(self, centring: Floats) -> "Form":
+        form = copy(self)
+        form.centring, form._target = centring, None
+        return form
+
+    def non_centred(self, written: Floats) -> tuple["Form", list[tuple[int, float]]]:
+        """The form with no centring where a scale varies in these draws.
+
+        Also the columns that set those scales, the most varied first, each with the sign of its
+        effect on them.
+        """
+        log_scales = self._placed(written, 1.0).log_scale
+        spreads = log_scales.std(axis=0)
+        moved = np.argsort(-spreads, kind="stable")[: np.sum(spreads > _LEAST_VARIATION)]
+        centring = np.where(spreads > _LEAST_VARIATION, 0.0, 1.0)
+        layout = self._written.model.layout
+        can_slide = (centring == 1) & ~np.isin(layout.owners, list(layout.lattices))
+        columns = layout.smallest_first[can_slide[layout.smallest_first]][:_MOST_COLUMNS]
+        links = standard(written[:, columns]).T @ standard(log_scales[:, moved]) / len(written)
+        scales = {
+            int(columns[n]): float(np.sign(link[n]))
+            for link in (links.T if len(columns) else ())
+            if abs(link[n := np.abs(link).argmax()]) > _LEAST_LINK
+        }
+        return self._centred(centring), list(scales.items())
+
     def improved(self, positions: Floats) -> "Form | None":
         """The form in which these draws are nearest to independent normals, if it is much nearer.
 
@@ -96,6 +131,4 @@ class Form:
         gains = misfit(placed, self.centring) - misfit(placed, best)
         if not np.nansum(np.maximum(gains - _GAIN_BY_CHANCE, 0)) > _LEAST_GAIN:
             return None
-        form = copy(self)
-        form.centring, form._target = best, None
-        return form
+        return self._centred(best)

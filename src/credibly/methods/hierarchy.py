@@ -40,7 +40,7 @@ class Guessed:
         )
 
 
-def _standard(columns: Floats) -> Floats:
+def standard(columns: Floats) -> Floats:
     return np.nan_to_num((columns - columns.mean(axis=0)) / columns.std(axis=0))
 
 
@@ -49,9 +49,9 @@ def guess_hierarchy(layout: Layout, positions: Floats, gradients: Floats) -> Flo
     size, every = layout.size, np.arange(layout.size)
     positions, gradients = positions.reshape(-1, size), gradients.reshape(-1, size)
     scales = layout.smallest_first[:_MOST_SCALES]
-    steepness = _standard(np.log(np.abs(gradients) + 1e-300))
+    steepness = standard(np.log(np.abs(gradients) + 1e-300))
     links = (
-        _standard(positions[:, scales]).T @ steepness / len(positions) * (scales[:, None] != every)
+        standard(positions[:, scales]).T @ steepness / len(positions) * (scales[:, None] != every)
     )
     link = links[best := np.abs(links).argmax(axis=0), every]
     sign = -np.sign(link) * (np.abs(link) > _LEAST_CORRELATION)

@@ -18,6 +18,8 @@ class Mode(NamedTuple):
     draws: Mapping[str, NDArray[Any]]
     position: NDArray[np.float64] | None = None
     """One in it, from which a later search can start."""
+    is_neck: bool = False
+    """Whether it adjoins the draws, as the narrow end of a funnel."""
 
 
 class Origin(NamedTuple):

@@ -241,7 +241,7 @@ class Examination:
             self._precision.heavy & ~self._scalars.are_discrete[varying], (0, len(stuck))
         )
         if missed := missed_mode(self.result, np.concatenate([varying, stuck]), heavy):
-            self._has_missed_mode = True
+            self._has_missed_mode = not all(mode.is_neck for mode in self.result.missed_modes)
             self._error = max(self._error or 0.0, missed[1])
             yield missed[0]
 

@@ -25,6 +25,7 @@ class Omission(NamedTuple):
     entry: int
     drawn_at: float
     missed_at: float
+    is_neck: bool
 
 
 def _omission(
@@ -47,9 +48,10 @@ def _omission(
     errors = np.abs([(centres[0] - centre) / width, np.log(widths[0] / width)])
     errors = np.where(np.isfinite(errors), errors, 0).max(axis=0)
     worst = int(np.argmax(errors))
-    missed = centres[1 + np.argmax(weights[1:] * np.abs(centres[1:, worst] - centres[0, worst]))]
-    entry = int(entries[worst])
-    return Omission(1 - weights[0], float(errors[worst]), entry, centres[0, worst], missed[worst])
+    culprit = int(np.argmax(weights[1:] * np.abs(centres[1:, worst] - centres[0, worst])))
+    places = centres[0, worst], centres[1 + culprit, worst]
+    error, entry = float(errors[worst]), int(entries[worst])
+    return Omission(1 - weights[0], error, entry, *places, modes[culprit].is_neck)
 
 
 def missed_mode(
@@ -66,11 +68,13 @@ def missed_mode(
         if result.method != "smc"
         else "fit each mode apart, with priors that separate them"
     )
+    advice = f"If labels or signs can swap, constrain them; otherwise {remedy}."
+    if missed.is_neck:
+        advice = "It is the neck of a funnel: write the effects in non-centred form (mu + tau * z)."
     reason = (
         f"The {'chains' if is_chains else 'draws'} never visit a region that holds "
         f"roughly {min(100 * missed.share, 99):.2g}% of the mass, where {name} "
-        f"is near {missed.missed_at:.3g} and not {missed.drawn_at:.3g}. If labels or signs can "
-        f"swap, constrain them; otherwise {remedy}."
+        f"is near {missed.missed_at:.3g} and not {missed.drawn_at:.3g}. {advice}"
     )
     return Finding("bad" if missed.error > TOLERANCE else "doubtful", reason, True), missed.error
 

@@ -63,6 +63,7 @@ def test_perfect_separation_is_held_by_the_default_priors(assert_moments):
     assert_moments(posterior.draws["x"], *moments(b, exact))
 
 
+@pytest.mark.slow
 def test_perfect_separation_under_flat_priors_is_not_called_good():
     model = cb.from_formula("y ~ x", SEPARATED, "bernoulli", priors={"Intercept": FLAT, "x": FLAT})
     with pytest.warns(cb.CrediblyWarning, match="The verdict is"):

@@ -87,6 +87,7 @@ def test_the_seed_decides_the_draws(post):
     assert (first != other).all()
 
 
+@pytest.mark.slow
 def test_a_new_process_predicts_alike_from_the_file(post, tmp_path):
     post.save(tmp_path / "post.nc")
     NEW.assign(k=[2, 5]).to_csv(tmp_path / "new.csv", index=False)

@@ -59,6 +59,7 @@ def test_any_combination_of_terms(simulate, terms):
     assert_usable_or_refused(f"y ~ {terms}", simulate())
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(NAMES, st.sampled_from(["|", "||"]), st.sampled_from(["k", "k/size", "k:size", "k + size"]))
 def test_any_group_term(simulate, effects, bar, groups):

@@ -10,6 +10,7 @@ from credibly.methods.mcmc.checkpoint import Checkpoint
 from credibly.methods.mcmc.crew import Crew
 from credibly.methods.mcmc.history import THINNING, History
 from credibly.methods.mcmc.metric import Floats
+from credibly.methods.mcmc.neck import Necks
 from credibly.methods.mcmc.program import STATISTICS, Tuning
 from credibly.methods.method import Run, plain
 from credibly.methods.numerics import Stage, collector_paused
@@ -46,6 +47,7 @@ class _Driver:
         _ = self._target.constrain  # it compiles during the warm-up
         self._checkpoint = self._open_checkpoint() if run.checkpoint else None
         self._modes: tuple[Mode, ...] | None = None
+        self._necks: Necks | None = None
         self._unbounded: list[str] = []
         self._positions: list[Floats] = []
 
@@ -107,7 +109,7 @@ class _Driver:
         history = (self._extended(rest, count) if rest > 0 else self._history).resized(count)
         if self._run.check and self._modes is None:
             self._search(history)
-        return self._result(history)
+        return self._result(history, necks=self._missed_necks(history))
 
     def _extended(self, count: int, goal: int) -> History:
         history, chains = self._history, self._history.chains
@@ -142,11 +144,24 @@ class _Driver:
         modes, self._unbounded = self._sampler._search(self._crew, chains, visited, log_densities)
         self._modes = tuple(m._replace(position=self._as_written(m.position)) for m in modes)
 
+    def _missed_necks(self, history: History) -> tuple[Mode, ...]:
+        """Anew for each check, as further draws may go deeper."""
+        statistics = history.named_statistics()
+        # Trajectories that come near a neck diverge, and other moves give no sign of it.
+        may_miss = statistics["diverging"].any() or np.isnan(statistics["energy"]).all()
+        if not (self._run.check and self._sampler._is_exact and may_miss):
+            return ()
+        visited = self._as_written(history.visited_by(history.count).reshape(-1, self._target.size))
+        self._necks = self._necks or Necks(self._target, visited)
+        return self._necks.missed(visited, self._crew.rng(Stage.SEARCH, 4))
+
     def _as_written(self, positions: Any) -> Any:
         form = self._history.chains.form
         return form.outward(positions) if form else positions
 
-    def _result(self, history: History, *, interrupted: bool = False) -> Result:
+    def _result(
+        self, history: History, *, necks: tuple[Mode, ...] = (), interrupted: bool = False
+    ) -> Result:
         history = history.resized(history.count)
         record = {
             "seed": self._run.seed,
@@ -167,6 +182,7 @@ class _Driver:
         origin = origin._replace(positions=self._as_written(origin.positions))
         axes = self._target.model.axes
         result = Result(self._sampler.name, history.variables, axes, origin=origin)
+        modes = None if self._modes is None else (*self._modes, *necks)
         return replace(
-            result, statistics=history.named_statistics(), record=record, missed_modes=self._modes
+            result, statistics=history.named_statistics(), record=record, missed_modes=modes
         )

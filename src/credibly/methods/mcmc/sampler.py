@@ -28,6 +28,8 @@ class Sampler:
     needs: ClassVar[type] = Differentiable
     _fewest_draws: ClassVar[int] = 250
     """Of each chain, before a check."""
+    _is_exact: ClassVar[bool] = True
+    """Or else the verdict compares its draws with exact ones."""
 
     chains: int = 4
     draws: int | None = None
