@@ -13,7 +13,7 @@ from scipy import stats
 import credibly as cb
 from benchmarks.markdown import header, row
 
-SEEDS = 10
+SEEDS = 50
 # Rubin (1981).
 EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
 ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])

@@ -42,9 +42,12 @@ def _on_all_cores(chain):
 
 @_on_all_cores
 def hmc(log_density, start, warm_key, key):
+    """Trajectories vary in length, as those of a fixed one can return to their starts."""
     warmup = blackjax.window_adaptation(blackjax.hmc, log_density, num_integration_steps=HMC_STEPS)
     (state, tuned), _ = warmup.run(warm_key, start, WARM_UP)
-    return _chain(blackjax.hmc(log_density, **tuned).step, state, key, DRAWS)[1]
+    varied = blackjax.dhmc(log_density, tuned["step_size"], tuned["inverse_mass_matrix"])
+    for_lengths, key = jax.random.split(key)
+    return _chain(varied.step, varied.init(state.position, for_lengths), key, DRAWS)[1]
 
 
 def _tuned_langevin(log_density, start, key, accept):
