@@ -52,7 +52,16 @@ def check_is_model(model: Any) -> None:
         )
 
 
+def _objection(method: Any, target: Target) -> str | None:
+    """A method's own reason, as a clause, to refuse a model that offers what it `needs`."""
+    if isinstance(target.model, method.needs) and hasattr(method, "_objection"):
+        return method._objection(target.model)
+    return None
+
+
 def _suits(method: Any, target: Target) -> bool:
+    if _objection(method, target):
+        return False
     if method.needs is Differentiable:
         return target.has_gradient
     if target.model.layout.lattices and not getattr(method, "_moves_discrete", False):
@@ -65,7 +74,9 @@ def check_suits(method: Method, target: Target) -> None:
     if _suits(method, target):
         return
     cause = ""
-    if lattices := target.model.layout.lattices:
+    if objection := _objection(method, target):
+        cause = f", as {objection}"
+    elif lattices := target.model.layout.lattices:
         cause = (
             f", as {listed(map(repr, lattices))} {'are' if len(lattices) > 1 else 'is'} discrete"
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,9 @@ from jax import lax
 from numpy.typing import NDArray
 
 from credibly.modeling.lattice import Lattice
+
+if TYPE_CHECKING:
+    from credibly.modeling.latent.field import LatentField
 
 
 @dataclass(frozen=True)
@@ -134,6 +137,17 @@ class Subsampling(Protocol):
 
     def evaluate_rows(self, position: jax.Array, rows: jax.Array) -> Evaluation:
         """As `evaluate`, with `rows` standing for all."""
+
+
+@runtime_checkable
+class LatentGaussian(Protocol):
+    """A normal field, of which each row's likelihood sees one linear function."""
+
+    @property
+    def latent_obstacle(self) -> str | None:
+        """Why this model is not of that form after all, as a clause; usually `None`."""
+
+    def latent_field(self) -> "LatentField": ...
 
 
 def traced_part(model: Any) -> Callable[[jax.Array], Evaluation]:

@@ -22,6 +22,7 @@ from credibly.modeling.formula.families.base import Estimate
 from credibly.modeling.formula.families.operations import JAX
 from credibly.modeling.formula.priors import Priors
 from credibly.modeling.formula.scalars import estimated
+from credibly.modeling.latent.blocks import Hyperparameter
 from credibly.modeling.protocols import Evaluation, Term
 
 _MOST_DENSE_ENTRIES_PER_SPARSE = 8
@@ -106,6 +107,14 @@ class GroupEffects:
             )
             self._correlation_key = coordinates.take(name, len(grouping.pairs))
         self._key = coordinates.take(grouping.name, *own.mode.shape)
+
+    @property
+    def hyperparameters(self) -> dict[str, Hyperparameter]:
+        found = {name: Hyperparameter(scalar) for name, (scalar, _) in self._sds.items()}
+        if pairs := self.grouping.pairs:
+            correlations = Hyperparameter(lambda z: self._correlations(z)[1:], (len(pairs),))
+            found[self.grouping.correlation_name] = correlations
+        return found
 
     def scales(self, parts: Parts) -> Scaled:
         terms, values = [], {}

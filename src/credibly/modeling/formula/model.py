@@ -15,11 +15,13 @@ from credibly.errors import CrediblyWarning, InputError
 from credibly.modeling.formula.columns import Array
 from credibly.modeling.formula.effects import numeric_predictors
 from credibly.modeling.formula.families.levels import Choice
+from credibly.modeling.formula.latent import latent_field, obstacle
 from credibly.modeling.formula.predictions import Predictions, predict
 from credibly.modeling.formula.prior_densities import log_priors
 from credibly.modeling.formula.recipe import recipe_of, specification_of
 from credibly.modeling.formula.regression import Regression
 from credibly.modeling.formula.specification import Specification
+from credibly.modeling.latent.field import LatentField
 from credibly.modeling.precision import warn_of_lost_precision
 from credibly.modeling.protocols import Draws, Evaluation, Observations, Recipe
 
@@ -137,6 +139,17 @@ class FormulaModel(FormulaFit):
 
     def evaluate_batch(self, position: jax.Array, batch: Sequence[Any]) -> jax.Array:
         return self._regression.evaluate_batch(position, batch)
+
+    @property
+    def latent_obstacle(self) -> str | None:
+        return obstacle(self.specification.family)
+
+    def latent_field(self) -> LatentField:
+        return self._latent_field
+
+    @cached_property
+    def _latent_field(self) -> LatentField:
+        return latent_field(self.specification, self._regression.hyperparameters)
 
     @cached_property
     def recipe(self) -> Recipe:

@@ -24,6 +24,7 @@ from credibly.modeling.formula.families.base import Family
 from credibly.modeling.formula.group_effects import GroupEffects
 from credibly.modeling.formula.priors import Priors
 from credibly.modeling.formula.scalars import Scalar, locate
+from credibly.modeling.latent.blocks import Hyperparameter
 from credibly.modeling.protocols import Evaluation, Term
 
 _LEAST_SHARE_OF_NOISE = 0.01
@@ -44,6 +45,7 @@ class Predictor:
     Attributes:
         base: The part of `eta` that is fixed.
         own: Rough values of the family's own parameters.
+        hyperparameters: All its parameters that have no normal prior.
     """
 
     def __init__(
@@ -54,9 +56,11 @@ class Predictor:
         maps = dict(zip(self._names, basis.to_coefficients, strict=True))
         self._bounded: dict[str, tuple[Scalar, str]] = {}
         self._unbounded = {}
+        self.hyperparameters: dict[str, Hyperparameter] = {}
         for name, prior in ((n, priors.others[n]) for n in maps if n in priors.others):
             scalar, moments = locate(name, prior, partial(_log_normal, *rough.marginal(maps[name])))
             rough = rough.with_marginal(maps[name], *moments)
+            self.hyperparameters[name] = Hyperparameter(scalar)
             if prior.support is constraints.real:
                 self._unbounded[name] = prior
             else:
@@ -74,6 +78,8 @@ class Predictor:
             GroupEffects(grouping, rough.effects[: k + 1], root, priors, coordinates)
             for k, grouping in enumerate(rows.groupings)
         ]
+        for group in self._groups:
+            self.hyperparameters |= group.hyperparameters
 
         self.base, self.own = rows.offset + basis.columns @ rough.mean, rough.own
         if family.as_normal() is not None and not self._groups:

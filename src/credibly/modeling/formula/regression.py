@@ -14,6 +14,7 @@ from credibly.modeling.formula.likelihood import Likelihood
 from credibly.modeling.formula.predictor import Linear, Predictor
 from credibly.modeling.formula.scalars import estimated
 from credibly.modeling.formula.specification import Specification
+from credibly.modeling.latent.blocks import Hyperparameter
 from credibly.modeling.protocols import Evaluation, Term
 
 
@@ -38,6 +39,12 @@ class Regression:
         self._likelihood = Likelihood(family, rows, basis, [p.base for p in self._predictors])
         self.layout = coordinates.layout
         self.row_count = self._likelihood.row_count
+
+    @property
+    def hyperparameters(self) -> dict[str, Hyperparameter]:
+        """For a family with one linear predictor."""
+        own = {name: Hyperparameter(scalar) for name, (scalar, _) in self._own.items()}
+        return self._predictors[0].hyperparameters | own
 
     def log_jacobian(self, position: jax.Array) -> Any:
         """Groups keep theirs: on the natural scale, the density is infinite at an sd of 0."""
