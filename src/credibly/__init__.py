@@ -7,6 +7,7 @@ from credibly.errors import CrediblyWarning, InputError
 from credibly.verdict import Verdict
 
 if TYPE_CHECKING:
+    from credibly.factorization.entry import factorize
     from credibly.fitting.comparison import compare
     from credibly.fitting.entry import fit
     from credibly.fitting.posterior import Posterior, load
@@ -54,6 +55,7 @@ __all__ = [
     "Subsampling",
     "Verdict",
     "compare",
+    "factorize",
     "fit",
     "from_density",
     "from_formula",
@@ -83,6 +85,7 @@ _HOMES = {
     "Pathfinder": "methods.variational.pathfinder",
     "Posterior": "fitting.posterior",
     "compare": "fitting.comparison",
+    "factorize": "factorization.entry",
     "fit": "fitting.entry",
     "from_density": "modeling.density",
     "from_formula": "modeling.formula.model",
