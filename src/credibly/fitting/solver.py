@@ -14,13 +14,18 @@ from credibly.methods.numerics import numerics
 from credibly.methods.registry import check_suits
 from credibly.methods.target import Target
 from credibly.results.result import Result
-from credibly.trust import biased, particles, subsampled
+from credibly.trust import biased, latent, particles, subsampled
 from credibly.trust.approximations import judge
 from credibly.trust.chains import Examination
 from credibly.trust.unchecked import unchecked
 from credibly.verdict import Verdict
 
-_JUDGES = {"biased": biased.judge, "particles": particles.judge, "subsampled": subsampled.judge}
+_JUDGES = {
+    "latent": latent.judge,
+    "biased": biased.judge,
+    "particles": particles.judge,
+    "subsampled": subsampled.judge,
+}
 """For the results that name their kind of evidence."""
 
 

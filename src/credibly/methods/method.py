@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 import numpy as np
 
 from credibly.common.progress import Progress
+from credibly.errors import InputError
 from credibly.methods.mcmc.metric import Floats, Metric
 from credibly.methods.target import Target
 from credibly.results.result import Result
@@ -32,6 +33,13 @@ class Run:
     checkpoint: Path | None
     start: tuple[Floats, Metric] | None = None
     elsewhere: tuple[Floats, ...] = ()
+
+    def refuse_checkpoint(self, method: str) -> None:
+        if self.checkpoint:
+            raise InputError(
+                f"{method!r} has no chains to resume, so it takes no checkpoint. Keep its result "
+                "with post.save(path)."
+            )
 
 
 @runtime_checkable

@@ -28,6 +28,15 @@ _FEWEST_ROWS, _MOST_ROWS = 4, 250
 _MOST_BYTES = 64e9
 
 
+def check_room(size: float) -> None:
+    """For draws of so many bytes."""
+    if size > _MOST_BYTES:
+        raise InputError(
+            f"The draws would take {size / 1e9:,.0f} GB, and the limit is "
+            f"{_MOST_BYTES / 1e9:.0f} GB. Ask for fewer, or remove large deterministic sites."
+        )
+
+
 class Target:
     """The density to draw from. It is traced when first needed.
 
@@ -146,11 +155,7 @@ class Target:
         return int(np.clip(rows, _FEWEST_ROWS, _MOST_ROWS))
 
     def check_room(self, draws: int) -> None:
-        if (size := draws * self.draw_bytes) > _MOST_BYTES:
-            raise InputError(
-                f"The draws would take {size / 1e9:,.0f} GB, and the limit is "
-                f"{_MOST_BYTES / 1e9:.0f} GB. Ask for fewer, or remove large deterministic sites."
-            )
+        check_room(draws * self.draw_bytes)
 
     @cached_property
     def evaluator(self) -> Evaluator:

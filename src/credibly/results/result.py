@@ -50,6 +50,7 @@ class Result:
             for the verdict, and is not stored.
         recipe: The model, if plain values can hold it.
         origin: Not stored.
+        mixture: What the draws of a latent field came from, until they have been checked.
     """
 
     method: str
@@ -61,6 +62,7 @@ class Result:
     missed_modes: tuple[Mode, ...] | None = None
     recipe: Recipe | None = None
     origin: Origin | None = None
+    mixture: Any = None
 
     @property
     def is_approximation(self) -> bool:

@@ -1,6 +1,6 @@
 """The verdict on an approximation: its draws against a reference, until the answer is clear."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from credibly.trust.diagnostics import FEWEST_DRAWS
 from credibly.trust.discrepancy import Discrepancy, compare
 from credibly.trust.findings import NAMED, Finding, verdict_of
 from credibly.trust.modes import missed_mode, unbounded
-from credibly.trust.reference import Reference, references, search
+from credibly.trust.reference import Reference, Testimony, references, search
 from credibly.trust.unchecked import non_finite, unchecked
 from credibly.verdict import TOLERANCE, Level, Verdict
 
@@ -31,16 +31,20 @@ def judge(
     """The result comes back with the check's counts in its record."""
     if result.record.get("point") or result.record.get("failure"):
         return result, unchecked(result)
-    before, check = target.evaluations, Check(result, target, run)
+    before = target.evaluations
+    result, verdict = conclude(Check(result, target, run), patient)
+    return result.noting(check_evaluations=target.evaluations - before), verdict
+
+
+def conclude(check: "Check", patient: bool) -> tuple[Result, Verdict]:
     findings = check.examine(patient)
-    findings += [Finding("good", remark) for remark in result.record["remarks"]]
+    findings += [Finding("good", remark) for remark in check.result.record["remarks"]]
     notes = {name: x if np.isfinite(x) else None for name, x in check.notes.items()}
-    result = check.result.noting(check_evaluations=target.evaluations - before, **notes)
-    return result, verdict_of(findings, check.error)
+    return check.result.noting(**notes), verdict_of(findings, check.error)
 
 
 class _Evidence(NamedTuple):
-    reference: Reference
+    reference: Testimony
     found: Discrepancy
 
     @property
@@ -107,16 +111,23 @@ class Check:
             findings.append(Finding("good", reason))
         return findings
 
-    def _measure(self, patient: bool) -> tuple[Level, _Evidence] | None:
+    def _stages(self, patient: bool) -> Generator[tuple[Testimony, Scalars], None, None]:
+        """Ever better references, each with its draws of the variables."""
         assert self.result.origin
-        self._run.progress("Checking")
         given = self._target, self.result.origin, self._run.seed
-        latest: _Evidence | None = None
-        witness = None
         with closing(references(*given, patient=patient, notes=self.notes)) as stages:
             for reference in stages:
-                values = Scalars(Result("", self._target.constrain(reference.positions)))
-                now = _Evidence(reference, compare(self._scalars, values, reference.weights))
+                yield reference, Scalars(Result("", self._target.constrain(reference.positions)))
+
+    def _measure(self, patient: bool) -> tuple[Level, _Evidence] | None:
+        self._run.progress("Checking")
+        latest: _Evidence | None = None
+        witness = None
+        with closing(self._stages(patient)) as stages:
+            for reference, values in stages:
+                found = compare(self._scalars, values, reference.weights)
+                doubts = np.hypot(found.doubts, reference.doubt)
+                now = _Evidence(reference, found._replace(doubts=doubts))
                 if not len(now.found.entries) or now.condemns(latest):
                     return "bad", now
                 if now.is_ample and now.found.upper.max() < TOLERANCE:
@@ -127,14 +138,15 @@ class Check:
                 self._run.progress("Checking")
         return latest and ("doubtful", latest)
 
-    def _assurance(self, reference: Reference) -> Finding:
+    def _assurance(self, reference: Testimony) -> Finding:
         return Finding(
             "good",
             f"Every mean and spread agrees with {reference.source}, and a short search found no "
             "other mode. This judges the computation, not the model.",
         )
 
-    def _beyond(self, reference: Reference, found: Discrepancy) -> list[Finding]:
+    def _beyond(self, reference: Testimony, found: Discrepancy) -> list[Finding]:
+        assert isinstance(reference, Reference)
         self._run.progress("Looking for other modes")
         modes, names = search(self._target, reference, self._run.seed)
         self.result = replace(self.result.noting(unbounded=names), missed_modes=modes)
@@ -143,7 +155,7 @@ class Check:
         self.error = max(self.error or 0.0, missed[1])
         return [missed[0], *unbounded(self.result)]
 
-    def _faults(self, level: Level, reference: Reference, found: Discrepancy) -> Iterator[str]:
+    def _faults(self, level: Level, reference: Testimony, found: Discrepancy) -> Iterator[str]:
         is_sure = level == "bad"
         scores = found.lower if is_sure else found.upper
         verb = "is" if is_sure else "may be"

@@ -1,7 +1,7 @@
 """Better knowledge of the posterior than an approximation has, in stages of growing cost."""
 
 from collections.abc import Generator, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import softmax
@@ -31,25 +31,24 @@ _VISITED, _BULK = 400, 0.97
 _WORK_TO_SIFT = 200_000
 
 
-class Reference(NamedTuple):
-    """Weighted draws, in groups that are independent.
+@dataclass(frozen=True)
+class Testimony:
+    """What is known of some weighted draws, in groups that are independent.
 
     Attributes:
-        positions: `(group, draw, size)`.
+        weights: `(group, draw)`.
         source: Words for it.
         flaw: Why it may not be the posterior yet, if it may not.
         has_arrived: Whether its density has stopped rising. It can then be too narrow, and hardly
             too wide.
+        doubt: A standard error that all groups share, so that they cannot show it.
     """
 
-    positions: Floats
     weights: Floats
-    log_densities: Floats
-    metric: Metric
-    step_size: float
     source: str
     flaw: str | None = None
     has_arrived: bool = True
+    doubt: float = 0.0
 
     @property
     def is_thin(self) -> bool:
@@ -59,6 +58,16 @@ class Reference(NamedTuple):
     @property
     def is_weighted(self) -> bool:
         return self.weights.shape[1] == 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reference(Testimony):
+    """With the draws as `(group, draw, size)`, and a way to move among them."""
+
+    positions: Floats
+    log_densities: Floats
+    metric: Metric
+    step_size: float
 
 
 def references(
@@ -79,8 +88,10 @@ def references(
             arrays = importance.positions, shares, importance.log_densities
             positions, shares, levels = (array[shares > 0, None] for array in arrays)
             source = f"importance sampling ({effective:,.0f} effective draws)"
-            moving = proposal.metric, target.size**-0.25
-            yield Reference(positions, shares, levels, *moving, source, flaw)
+            moving = {"metric": proposal.metric, "step_size": target.size**-0.25}
+            yield Reference(
+                shares, source, flaw, positions=positions, log_densities=levels, **moving
+            )
         if not weights.are_reliable and weights.effective < _PROMISING * count:
             if not patient:
                 return
@@ -102,8 +113,13 @@ def _by_chains(target: Target, draws: Floats, metric: Metric, seed: int) -> Iter
             weights = np.full(levels.shape, 1 / levels.size)
             early, late = np.array_split(levels, 2, axis=1)
             has_arrived = bool(late.mean() - early.mean() < _MOST_RISE * late.std())
-            moving = chains.metric, chains.step_sizes[0]
-            yield Reference(positions, weights, levels, *moving, source, flaw, has_arrived)
+            yield Reference(
+                *(weights, source, flaw, has_arrived),
+                positions=positions,
+                log_densities=levels,
+                metric=chains.metric,
+                step_size=chains.step_sizes[0],
+            )
             if levels.shape[1] >= _LONGEST or chains.evaluations > _MOST_EVALUATIONS:
                 return
 

@@ -20,7 +20,7 @@ from credibly.trust.approximations import Check
 from credibly.trust.chains import Examination
 from credibly.trust.discrepancy import Discrepancy
 from credibly.trust.findings import NAMED, Finding, verdict_of
-from credibly.trust.reference import Reference
+from credibly.trust.reference import Testimony
 from credibly.verdict import Verdict
 
 _PROBES = 4  # of each kind
@@ -32,10 +32,10 @@ class _Spent(Exception):
 
 
 class _Bias(Check):
-    def _beyond(self, reference: Reference, found: Discrepancy) -> list[Finding]:
+    def _beyond(self, reference: Testimony, found: Discrepancy) -> list[Finding]:
         return []  # the chains have had their search, and a stand-in holds only near them
 
-    def _assurance(self, reference: Reference) -> Finding:
+    def _assurance(self, reference: Testimony) -> Finding:
         reason = f"Batches left no bias: every mean and spread agrees with {reference.source}."
         return Finding("good", reason)
 

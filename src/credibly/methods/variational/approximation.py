@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from credibly.common.options import check_integer
-from credibly.errors import InputError
 from credibly.methods.mcmc.short import crew_for
 from credibly.methods.method import Run, plain
 from credibly.methods.numerics import Floats, Stage, collector_paused, stream
@@ -57,11 +56,7 @@ class Approximation:
 
 def prepare(name: str, target: Target, run: Run) -> None:
     """Starts to compile what every approximation needs."""
-    if run.checkpoint:
-        raise InputError(
-            f"{name!r} has no chains to resume, so it takes no checkpoint. Keep its result with "
-            "post.save(path)."
-        )
+    run.refuse_checkpoint(name)
     with collector_paused():
         _ = target.evaluator, target.constrain
 

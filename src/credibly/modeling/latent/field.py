@@ -36,10 +36,16 @@ class Response(NamedTuple):
     unit: float = 1.0
     normal: tuple[Array, float] | None = None
 
+    def slopes(self, etas: Array) -> Array:
+        if self.normal:
+            return (self.normal[0] - etas) * self.normal[1]
+        nudge = _NUDGE * self.unit
+        return (self.log_density(etas + nudge) - self.log_density(etas - nudge)) / (2 * nudge)
+
     def derivatives(self, etas: Array) -> tuple[Array, Array]:
         """The slope, and the curvature with its sign turned."""
         if self.normal:
-            return (self.normal[0] - etas) * self.normal[1], np.full_like(etas, self.normal[1])
+            return self.slopes(etas), np.full_like(etas, self.normal[1])
         nudge = _NUDGE * self.unit
         down, level, up = self.log_density(np.add.outer([-nudge, 0, nudge], etas))
         return (up - down) / (2 * nudge), (2 * level - up - down) / nudge**2

@@ -1,0 +1,1 @@
+"""Methods for latent Gaussian models: a normal field at each of some hyperparameters."""

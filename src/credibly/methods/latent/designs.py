@@ -1,0 +1,119 @@
+"""Where to evaluate the hyperparameters' posterior, and how to weigh each point."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg, special
+
+from credibly.methods.latent.conditional import Conditional
+from credibly.methods.latent.mixture import Mixture
+from credibly.methods.latent.profiles import Profiles
+from credibly.methods.latent.surface import Peak, Surface
+from credibly.methods.numerics import Floats
+
+# `docs/inla.md` gives the reason for each.
+_STEP, _LONGEST_STEP = 0.9, 1.5
+_DEPTH, _MOST_GRID_POINTS = 7.0, 1500
+_RADIUS = 1.1
+_FEWEST_POINTS, _MOST_POINTS, _WORK = 64, 256, 1e6
+_WIDENING, _ROUNDS = 1.1, 3
+_PRECISE = 0.04
+
+
+def _mixture(
+    surface: Surface, found: Sequence[Conditional | None], log_volumes: Floats, cell: Floats
+) -> Mixture:
+    """Each point stands for so much volume."""
+    kept = [conditional for conditional in found if conditional]
+    masses = np.array([c.height for c in kept]) + log_volumes[[c is not None for c in found]]
+    return Mixture(surface.field, kept, special.softmax(masses), cell, special.logsumexp(masses))
+
+
+def _standardised_moments(mixture: Mixture) -> Floats:
+    """At each point, the terms whose means are the errors of each mean and each log sd."""
+    mean, sd = mixture.moments
+    standard = (mixture.points - mean) / np.maximum(sd, mixture.cell / 12)
+    return np.hstack([standard, (standard**2 - 1) / 2])
+
+
+def _flood(surface: Surface, peak: Peak, steps: Floats) -> Mixture:
+    """The cells around the peak, as far as they hold mass."""
+    origin = (0,) * surface.size
+    found: dict[tuple[int, ...], Conditional | None] = {}
+    queue, top, flaw = deque([origin]), peak.height, None
+    while queue and len(found) < _MOST_GRID_POINTS:
+        if (cell := queue.popleft()) in found:
+            continue
+        found[cell] = conditional = surface(peak.point + steps * cell)
+        if conditional and conditional.height > top - _DEPTH:
+            top = max(top, conditional.height)
+            for move in np.eye(surface.size, dtype=int):
+                queue += [tuple((cell + move).tolist()), tuple((cell - move).tolist())]
+    if queue:
+        flaw = f"The hyperparameters spread over more than the grid's {len(found):,} points."
+    mixture = _mixture(surface, [*found.values()], np.full(len(found), np.log(steps).sum()), steps)
+    # The two colours of a chessboard are each a coarser grid.
+    signs = np.array([(-1) ** (sum(cell) % 2) for cell, c in found.items() if c])
+    doubt = np.abs((signs * mixture.shares) @ _standardised_moments(mixture)).max(initial=0)
+    return replace(mixture, doubt=float(doubt) / 4, flaw=flaw)
+
+
+def grid(surface: Surface, peak: Peak, rng: np.random.Generator) -> Mixture:
+    """Its axes are the hyperparameters' own, so it follows a ridge wherever that bends."""
+    steps = np.minimum(_STEP / np.sqrt(np.diag(peak.curvature)), _LONGEST_STEP)
+    mixture = _flood(surface, peak, steps)
+    if mixture.doubt > _PRECISE and not mixture.flaw:
+        finer = _flood(surface, peak, steps / 2)
+        return mixture if finer.flaw else finer
+    return mixture
+
+
+def _central_composite(size: int) -> tuple[Floats, Floats]:
+    """Points and weights that give a standard normal its mass, mean and covariance."""
+    runs = linalg.hadamard(1 << (size - 1).bit_length())[:, :size]
+    sphere = np.vstack([runs, np.sqrt(size) * np.eye(size)])
+    points = np.vstack([np.zeros(size), _RADIUS * sphere, -_RADIUS * sphere])
+    weights = np.full(len(points), _RADIUS**-2 / (len(points) - 1))
+    weights[0] = 1 - _RADIUS**-2
+    return points, weights
+
+
+def _scattered(size: int, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Likewise, with a point in each stratum of each coordinate, and each point's mirror image."""
+    half = special.ndtri((np.arange(count // 2) + 0.5) / count) * _WIDENING
+    half = rng.permuted(np.tile(half, (size, 1)), axis=1) * rng.choice([-1, 1], (size, len(half)))
+    points = np.hstack([half, -half]).T
+    weights = special.softmax(-(1 - _WIDENING**-2) * (points**2).sum(axis=1) / 2)
+    lower = np.linalg.cholesky((points.T * weights) @ points)
+    return linalg.solve_triangular(lower, points.T, lower=True).T, weights
+
+
+def composite(surface: Surface, peak: Peak, rng: np.random.Generator) -> Mixture:
+    """A central composite design gives the shape, and points drawn from that shape the weights."""
+    size, model = surface.size, surface.field
+    profiles, centre, root = Profiles(surface, peak), np.zeros(size), np.eye(size)
+    count = np.clip(_WORK // (model.size + model.rows), _FEWEST_POINTS, _MOST_POINTS)
+    count = max(int(count) // 2 * 2, 8 * size)
+    standard, weights = _central_composite(size)
+    for turn in range(_ROUNDS + 1):
+        scores = centre + standard @ root.T
+        points, log_volumes = profiles.points(scores)
+        log_volumes += np.log(weights) + np.log(np.diag(root)).sum()
+        log_volumes += ((standard**2).sum(axis=1) + size * np.log(2 * np.pi)) / 2
+        found = [surface(point) for point in points]
+        mixture = _mixture(surface, found, log_volumes, np.zeros(size))
+        mixture = replace(mixture, cell=mixture.moments[1] * np.sqrt(12 / count))
+        kept = [conditional is not None for conditional in found]
+        # The design integrates its own shape well, so the error is in the change of weights.
+        change = (mixture.shares - weights[kept])[:, None] * _standardised_moments(mixture)
+        mixture = replace(mixture, doubt=float(np.linalg.norm(change, axis=0).max()))
+        if turn and mixture.doubt < _PRECISE:
+            break
+        centre = mixture.shares @ scores[kept]
+        offsets, trust = scores[kept] - centre, 1 / (1 + size * mixture.shares @ mixture.shares)
+        covariance = trust * (offsets.T * mixture.shares) @ offsets + (1 - trust) * root @ root.T
+        root = np.linalg.cholesky(covariance)
+        standard, weights = _scattered(size, count << turn, rng)
+    return mixture

@@ -1,0 +1,125 @@
+"""The verdict on a latent Gaussian model's posterior, without compiling anything.
+
+Exact chains draw the field's noise at a central point. The same noise, coloured at each other
+point, is then weighted by the exact joint density. Those weights stay even in any dimension, as the
+hyperparameters narrow when the field grows.
+"""
+
+from collections.abc import Generator
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from credibly.errors import listed
+from credibly.methods.latent.chains import FieldChains
+from credibly.methods.latent.conditional import corrected_laplace
+from credibly.methods.latent.mixture import Component, Mixture
+from credibly.methods.latent.nested import integrate
+from credibly.methods.latent.search import other_mode
+from credibly.methods.latent.surface import NoPosterior
+from credibly.methods.method import Run
+from credibly.methods.numerics import Floats, Stage, stream
+from credibly.methods.target import Target
+from credibly.methods.weights import effective_size, smoothed
+from credibly.modeling.protocols import LatentGaussian
+from credibly.results.result import Result
+from credibly.results.scalars import Scalars
+from credibly.trust.approximations import Check, conclude
+from credibly.trust.discrepancy import Discrepancy
+from credibly.trust.findings import NAMED, Finding
+from credibly.trust.reference import Testimony
+from credibly.trust.unchecked import unchecked
+from credibly.verdict import Verdict
+
+# `docs/inla.md` gives the reason for each.
+_DRAWS, _PASSES, _MOST_BYTES = 2048, (1, 1, 2), 1e9
+_FEWEST_CHAINS, _MOST_CHAINS, _CHAIN_NUMBERS = 16, 128, 100_000
+_LEAST_ACCEPTANCE, _LEAST_EFFECTIVE = 0.5, 0.1
+_WEIGHTY = -2.5  # log odds
+
+
+class _Drawer:
+    """Hands out the chains' states in turn, as fields, and keeps their log weights."""
+
+    def __init__(self, chains: FieldChains, run: Run) -> None:
+        self._chains, self._run, self._used = chains, run, len(chains.noise)
+        self.log_weights: list[Floats] = []
+
+    def __call__(self, component: Component, count: int) -> Floats:
+        chains, noises, levels = self._chains, [], []
+        while count:
+            if self._used == len(chains.noise):
+                self._run.progress("Checking")
+                chains.advance()
+                self._used = 0
+            taken = slice(self._used, min(self._used + count, len(chains.noise)))
+            noises.append(chains.noise[taken])
+            levels.append(chains.log_weights[taken])
+            self._used, count = taken.stop, count - len(noises[-1])
+        fields = component.fields(noise := np.concatenate(noises))
+        self.log_weights.append(component.log_weights(noise, fields) - np.concatenate(levels))
+        return fields
+
+
+class _LatentCheck(Check):
+    def __init__(self, result: Result, target: Target, run: Run, mixture: Mixture) -> None:
+        super().__init__(result, target, run)
+        self._mixture = mixture
+
+    def _stages(self, patient: bool) -> Generator[tuple[Testimony, Scalars], None, None]:
+        mixture, rng = self._mixture, stream(self._run.seed, Stage.CHECK)
+        room = _CHAIN_NUMBERS // (mixture.model.size + mixture.model.rows)
+        count = 1 << int(np.clip(room, _FEWEST_CHAINS, _MOST_CHAINS)).bit_length() - 1
+        chains = FieldChains(mixture.component(mixture.centre), count, rng)
+        kept: dict[str, Floats] = {}
+        log_weights = np.zeros((count, 0))
+        for passes in _PASSES:
+            drawer = _Drawer(chains, self._run)
+            places = np.arange(passes * _DRAWS).reshape(count, -1).T.ravel()
+            for name, x in mixture.draw(places, rng, drawer).items():
+                x = x.reshape(count, -1, *x.shape[1:])
+                kept[name] = np.concatenate([kept[name], x], axis=1) if name in kept else x
+            more = np.concatenate(drawer.log_weights).reshape(-1, count).T
+            log_weights = np.hstack([log_weights, np.nan_to_num(more, nan=-np.inf)])
+            yield self._testimony(chains, log_weights), Scalars(Result("", kept))
+            if 4 * sum(x.nbytes for x in kept.values()) > _MOST_BYTES:
+                return  # twice as many, and a copy
+
+    def _testimony(self, chains: FieldChains, log_weights: Floats) -> Testimony:
+        weights, flaw = smoothed(log_weights.ravel()), None
+        self.notes["k_hat"] = weights.k_hat
+        shares = weights.values if weights.are_reliable else softmax(log_weights.ravel())
+        if not weights.are_reliable:
+            flaw = f"their weights are uneven (k-hat {weights.k_hat:.2g})"
+        if chains.acceptance < _LEAST_ACCEPTANCE:
+            flaw = f"they took only {chains.acceptance:.0%} of their steps"
+        source = f"{len(log_weights)} exact chains that started from it"
+        is_spread = effective_size(shares) > _LEAST_EFFECTIVE * len(shares)
+        shares = shares.reshape(log_weights.shape)
+        return Testimony(shares, source, flaw, is_spread, doubt=self._mixture.doubt)
+
+    def _beyond(self, reference: Testimony, found: Discrepancy) -> list[Finding]:
+        self._run.progress("Looking for other modes")
+        rng = stream(self._run.seed, Stage.SEARCH)
+        if not (other := other_mode(self._mixture, rng, self._run)):
+            return []
+        reason = (
+            f"There is another mode, in {listed(other.names, NAMED)}, which may hold "
+            f"{expit(other.log_odds):.0%} of the posterior. Fit with 'smc', which weighs modes."
+        )
+        return [Finding("bad" if other.log_odds > _WEIGHTY else "doubtful", reason)]
+
+
+def judge(result: Result, target: Target, run: Run) -> tuple[Result, Verdict]:
+    """A result without a `mixture` of its own is held against one that INLA finds."""
+    assert isinstance(target.model, LatentGaussian)
+    if result.record.get("failure"):
+        return replace(result, mixture=None), unchecked(result)
+    try:
+        mixture = result.mixture or integrate(target.model.latent_field(), corrected_laplace, run)
+        if mixture.flaw:
+            raise NoPosterior(mixture.flaw)
+    except NoPosterior as failure:
+        return result, Verdict("doubtful", (f"No check was possible. {failure} Call refine().",))
+    return conclude(_LatentCheck(replace(result, mixture=None), target, run, mixture), True)
