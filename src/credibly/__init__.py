@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from credibly.fitting.comparison import compare
     from credibly.fitting.entry import fit
     from credibly.fitting.posterior import Posterior, load
+    from credibly.methods.ep.method import EP
+    from credibly.methods.latent.inla import INLA
     from credibly.methods.mcmc.chees import ChEES
     from credibly.methods.mcmc.gibbs import Gibbs
     from credibly.methods.mcmc.hmc import HMC
@@ -34,7 +36,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "EP",
     "HMC",
+    "INLA",
     "MALA",
     "MAP",
     "NUTS",
@@ -68,6 +72,8 @@ __all__ = [
 # Imported on first use, so that `import credibly` and `credibly --help` load no JAX.
 _HOMES = {
     "MAP": "methods.variational.laplace",
+    "EP": "methods.ep.method",
+    "INLA": "methods.latent.inla",
     "ChEES": "methods.mcmc.chees",
     "Gibbs": "methods.mcmc.gibbs",
     "HMC": "methods.mcmc.hmc",

@@ -4,6 +4,7 @@ from typing import Any
 
 from credibly.common.options import with_options
 from credibly.errors import InputError, listed, unknown
+from credibly.methods.ep.method import EP
 from credibly.methods.latent.inla import INLA
 from credibly.methods.mcmc.chees import ChEES
 from credibly.methods.mcmc.gibbs import Gibbs
@@ -27,7 +28,7 @@ from credibly.modeling.protocols import Density, Differentiable
 
 _SAMPLERS = (NUTS, HMC, ChEES, MALA, ULA, Metropolis, Gibbs, SMC, SGLD, SGHMC, Subsampling)
 METHODS: dict[str, Any] = {
-    method.name: method for method in (*_SAMPLERS, MAP, Laplace, Pathfinder, VI, SVGD, INLA)
+    method.name: method for method in (*_SAMPLERS, MAP, Laplace, Pathfinder, VI, SVGD, INLA, EP)
 }
 
 

@@ -1,0 +1,1 @@
+"""Benchmarks of the methods that use a model's structure."""
