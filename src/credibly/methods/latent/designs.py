@@ -17,9 +17,9 @@ from credibly.methods.numerics import Floats
 _STEP, _LONGEST_STEP = 0.9, 1.5
 _DEPTH, _MOST_GRID_POINTS = 7.0, 1500
 _RADIUS = 1.1
-_FEWEST_POINTS, _MOST_POINTS, _WORK = 64, 256, 1e6
+_FEWEST_POINTS, _MOST_POINTS, _WORK = 64, 128, 1e6
 _WIDENING, _ROUNDS = 1.1, 3
-_PRECISE = 0.04
+_PRECISE = 0.06
 
 
 def _mixture(

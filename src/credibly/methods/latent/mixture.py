@@ -14,6 +14,7 @@ from credibly.modeling.latent.field import Given, LatentField
 from credibly.modeling.latent.normal import FieldNormal
 
 _BATCH_NUMBERS = 2_000_000
+_SMALL = 1500  # a field and its rows, whose factorisations are all kept for the check
 
 
 class Component(NamedTuple):
@@ -53,6 +54,7 @@ class Mixture:
     log_evidence: float
     doubt: float = 0.0
     flaw: str | None = None
+    _kept: dict[int, Component] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def points(self) -> Floats:
@@ -76,9 +78,14 @@ class Mixture:
         return max(1, _BATCH_NUMBERS // (self.model.size + self.model.rows))
 
     def component(self, number: int) -> Component:
+        if number in self._kept:
+            return self._kept[number]
         conditional = self.conditionals[number]
         given = self.model.given(conditional.point)
-        return Component(conditional, given, given.normal(conditional.weights))
+        component = Component(conditional, given, given.normal(conditional.weights))
+        if self.model.size + self.model.rows <= _SMALL:
+            self._kept[number] = component
+        return component
 
     def _smoothed(self, points: Floats, rng: np.random.Generator) -> Floats:
         """Spread over their cells, and shrunk so that the variance stays (Liu and West 2001)."""

@@ -13,7 +13,7 @@ from credibly.methods.method import Run
 from credibly.methods.numerics import Floats
 
 _REACH, _REACH_IN_SDS, _HOME = 3.0, 5.0, 2.5
-_WORK_FOR_MORE_STARTS, _MOST_SIZE_FOR_MORE_STARTS = 50_000, 4
+_WORK_FOR_ALL_CORNERS = 10_000
 _FIELD_STARTS = 8
 _TELLING = 0.1  # the odds of a mode times its squared distance in sds, which it adds to a variance
 
@@ -23,9 +23,7 @@ class OtherMode(NamedTuple):
     names: list[str]
 
 
-def _of_hyperparameters(
-    surface: Surface, mixture: Mixture, rng: np.random.Generator
-) -> Iterator[OtherMode]:
+def _of_hyperparameters(surface: Surface, mixture: Mixture) -> Iterator[OtherMode]:
     model, (mean, sd) = mixture.model, mixture.moments
     held = mixture.points[mixture.shares > mixture.shares.max() * np.exp(-5)]
 
@@ -35,9 +33,8 @@ def _of_hyperparameters(
 
     # Two scales often trade one for the other, so the first starts move them opposite ways.
     signs = [(-1.0) ** np.arange(surface.size)]
-    is_cheap = model.size + model.rows < _WORK_FOR_MORE_STARTS
-    if is_cheap and 1 < surface.size <= _MOST_SIZE_FOR_MORE_STARTS:
-        signs.append(np.append(rng.choice([-1.0, 1.0], surface.size - 2), [1, 1]))
+    if surface.size == 2 and model.size + model.rows < _WORK_FOR_ALL_CORNERS:
+        signs.append(np.ones(2))
     for offset in np.concatenate([signs, np.negative(signs)]):
         with suppress(NoPosterior):
             peak = find_peak(
@@ -67,7 +64,7 @@ def other_mode(mixture: Mixture, rng: np.random.Generator, run: Run) -> OtherMod
     model, found = mixture.model, []
     surface = Surface(model, corrected_laplace, lambda: run.progress("Looking for other modes"))
     if surface.size:
-        found += _of_hyperparameters(surface, mixture, rng)
+        found += _of_hyperparameters(surface, mixture)
     if not model.is_log_concave:
         found += _of_field(mixture, rng)
     return max(found, default=None)

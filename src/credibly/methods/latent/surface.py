@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from credibly.modeling.latent.field import LatentField
 
 _REMEMBERED = 24
 _FIRST_STEP, _STEP_IN_SDS, _STEP_LIMITS = 0.2, 0.3, (1e-4, 0.3)
-_ARRIVED, _MOST_STEPS = 0.1, 60  # in posterior standard deviations
+_ARRIVED = 0.15  # in posterior standard deviations
+_FIRST_REACH, _MOST_STEPS, _MOST_HALVINGS = 3.0, 60, 30
 _LEAST_CURVATURE = 0.04
 
 
@@ -66,76 +67,43 @@ class Peak(NamedTuple):
     curvature: Floats
 
 
-class _Differences:
-    """Derivatives of the depth, over steps so long that the field's tolerance does not show."""
-
-    def __init__(self, surface: Surface) -> None:
-        self._surface, self._steps = surface, np.full(surface.size, _FIRST_STEP)
-        self._depths: dict[bytes, float] = {}
-        self._derivatives: dict[bytes, tuple[Floats, Floats]] = {}
-        self._lowest = np.inf
-
-    def depth(self, point: Floats) -> float:
-        if (key := point.tobytes()) not in self._depths:
-            self._depths[key] = -self._surface.height(point.copy())
-        return self._depths[key]
-
-    def derivatives(self, point: Floats) -> tuple[Floats, Floats]:
-        if (key := point.tobytes()) not in self._derivatives:
-            found = np.zeros_like(point), np.eye(len(point))
-            if self.depth(point) < self._lowest:  # the optimiser rejects any other point
-                self._lowest, found = self.depth(point), self._measured(point)
-            self._derivatives[key] = found
-        return self._derivatives[key]
-
-    def _measured(self, point: Floats) -> tuple[Floats, Floats]:
-        level, steps, moves = self.depth(point), self._steps, np.diag(self._steps)
-        up, down = (np.array([self.depth(point + s * move) for move in moves]) for s in (1, -1))
-        hessian = np.diag(up + down - 2 * level)
-        for a, b in combinations(range(len(point)), 2):
-            both = self.depth(point + moves[a] + moves[b])
-            hessian[a, b] = hessian[b, a] = both - up[a] - up[b] + level
-        if not np.isfinite(hessian).all():
-            raise NoPosterior(f"The search for the hyperparameters failed. {self._cause}")
-        hessian /= np.outer(steps, steps)
-        self._steps = np.clip(_STEP_IN_SDS / np.sqrt(np.abs(np.diag(hessian))), *_STEP_LIMITS)
-        return (up - down) / (2 * steps), hessian
-
-    @property
-    def _cause(self) -> str:
-        return self._surface.failures[-1][1]
-
-    def peak(self, point: Floats) -> tuple[Peak, float]:
-        """Also how far it still is to the mode, in standard deviations."""
-        gradient, hessian = self.derivatives(point)
-        values, axes = np.linalg.eigh(hessian)
-        values = np.maximum(values, _LEAST_CURVATURE)
-        distance = float(np.linalg.norm(gradient @ axes / np.sqrt(values)))
-        return Peak(point, -self.depth(point), (axes * values) @ axes.T), distance
+def _derivatives(
+    surface: Surface, point: Floats, level: float, steps: Floats
+) -> tuple[Floats, Floats]:
+    """The gradient and the curvature, over steps so long that the field's tolerance cannot show."""
+    moves = np.diag(steps)
+    up, down = (np.array([surface.height(point + s * move) for move in moves]) for s in (1, -1))
+    curvature = np.diag(2 * level - up - down)
+    for a, b in combinations(range(len(point)), 2):
+        both = surface.height(point + moves[a] + moves[b])
+        curvature[a, b] = curvature[b, a] = up[a] + up[b] - both - level
+    if not np.isfinite(curvature).all():
+        raise NoPosterior(f"The search for the hyperparameters failed. {surface.failures[-1][1]}")
+    return (up - down) / (2 * steps), curvature / np.outer(steps, steps)
 
 
 def find_peak(
-    surface: Surface, start: Floats, is_known: Callable[[Floats], bool] = lambda _: False
+    surface: Surface, point: Floats, is_known: Callable[[Floats], bool] = lambda _: False
 ) -> Peak:
-    """It only places a design, so it need not be exact. The search ends where `is_known`."""
-    from scipy.optimize import minimize  # slow to import
-
-    differences = _Differences(surface)
-    if differences.depth(start) == np.inf:
+    """By Newton's method. It only places a design, so it stops early, or where `is_known`."""
+    if (level := surface.height(point)) == -np.inf:
         raise NoPosterior(f"The fit failed at its start. {surface.failures[-1][1]}")
-
-    def stop_when_near(intermediate_result: Any) -> None:
-        if is_known(point := intermediate_result.x) or differences.peak(point)[1] < _ARRIVED:
-            raise StopIteration
-
-    if surface.size and differences.peak(start)[1] >= _ARRIVED:
-        start = minimize(
-            differences.depth,
-            start,
-            method="trust-exact",
-            jac=lambda point: differences.derivatives(point)[0],
-            hess=lambda point: differences.derivatives(point)[1],
-            callback=stop_when_near,
-            options={"initial_trust_radius": 2.0, "maxiter": _MOST_STEPS},
-        ).x
-    return differences.peak(start)[0]
+    steps, reach = np.full(surface.size, _FIRST_STEP), _FIRST_REACH
+    for _ in range(_MOST_STEPS):
+        gradient, curvature = _derivatives(surface, point, level, steps)
+        steps = np.clip(_STEP_IN_SDS / np.sqrt(np.abs(np.diag(curvature))), *_STEP_LIMITS)
+        values, axes = np.linalg.eigh(curvature)
+        values = np.maximum(np.abs(values), _LEAST_CURVATURE)
+        curvature, move = (
+            (axes * values) @ axes.T,
+            axes @ np.clip(gradient @ axes / values, -reach, reach),
+        )
+        for share in 0.5 ** np.arange(_MOST_HALVINGS):
+            if move @ gradient * share < _ARRIVED**2:
+                return Peak(point, level, curvature)
+            if (found := surface.height(point + share * move)) > level:
+                point, level, reach = point + share * move, found, 2 * share * reach
+                break
+        if is_known(point):
+            break
+    return Peak(point, level, curvature)
