@@ -149,6 +149,11 @@ def _centre_and_width(values, heavy):
     return np.where(heavy, [median, (high - low) / 2], [values.mean(0), values.std(0)])
 
 
+def truth_of(draws):
+    heavy = {k: stats.kurtosis(v, fisher=False) > 20 for k, v in draws.items()}
+    return {k: (*_centre_and_width(v, heavy[k]), heavy[k]) for k, v in draws.items()}
+
+
 @cache
 def load(name):
     """The model, and each variable's true centre, width, and whether its tail is heavy."""
@@ -157,8 +162,7 @@ def load(name):
         truth = {k: (v["mean"], v["sd"], False) for k, v in suite.reference(name).items()}
         return cb.from_numpyro(model, **data), truth
     model, draws = OWN[name](np.random.default_rng(0))
-    heavy = {k: stats.kurtosis(v, fisher=False) > 20 for k, v in draws.items()}
-    return model, {k: (*_centre_and_width(v, heavy[k]), heavy[k]) for k, v in draws.items()}
+    return model, truth_of(draws)
 
 
 def true_error(posterior, truth):

@@ -76,6 +76,8 @@ class _Evidence(NamedTuple):
 
 
 class Check:
+    _if_uneven = "Try vi with family='mixture' or 'flow', or write the density in jax.numpy."
+
     def __init__(self, result: Result, target: Target, run: Run) -> None:
         self.result, self._target, self._run, self._scalars = result, target, run, Scalars(result)
         self.error: float | None = None
@@ -90,8 +92,7 @@ class Check:
         if not (measured := self._measure(patient)):
             reason = (
                 f"The importance weights are too uneven to check it (k-hat "
-                f"{self.notes['k_hat']:.2g}), which is a sign of a poor fit. Try vi with "
-                "family='mixture' or 'flow', or write the density in jax.numpy."
+                f"{self.notes['k_hat']:.2g}), which is a sign of a poor fit. {self._if_uneven}"
             )
             return [Finding("doubtful", reason)]
         level, (reference, found) = measured

@@ -5,7 +5,7 @@ point, is then weighted by the exact joint density. Those weights stay even in a
 hyperparameters narrow when the field grows.
 """
 
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +21,7 @@ from credibly.methods.latent.surface import NoPosterior
 from credibly.methods.method import Run
 from credibly.methods.numerics import Floats, Stage, stream
 from credibly.methods.target import Target
-from credibly.methods.weights import effective_size, smoothed
+from credibly.methods.weights import Weights, effective_size, smoothed
 from credibly.modeling.protocols import LatentGaussian
 from credibly.results.result import Result
 from credibly.results.scalars import Scalars
@@ -36,6 +36,7 @@ from credibly.verdict import Verdict
 _DRAWS, _PASSES, _MOST_BYTES = 2048, (1, 1, 2), 1e9
 _FEWEST_CHAINS, _MOST_CHAINS, _CHAIN_NUMBERS = 16, 128, 100_000
 _LEAST_ACCEPTANCE, _LEAST_EFFECTIVE = 0.5, 0.1
+_OUTER = 2.5  # sds
 _WEIGHTY = -2.5  # log odds
 
 
@@ -63,15 +64,30 @@ class _Drawer:
 
 
 class _LatentCheck(Check):
+    _if_uneven = "Call refine() for a posterior that passes."
+
     def __init__(self, result: Result, target: Target, run: Run, mixture: Mixture) -> None:
         super().__init__(result, target, run)
         self._mixture = mixture
 
     def _stages(self, patient: bool) -> Generator[tuple[Testimony, Scalars], None, None]:
         mixture, rng = self._mixture, stream(self._run.seed, Stage.CHECK)
+        is_even = yield from self._passes([mixture.nearest()], rng)
+        if not is_even and patient:
+            # Chains that serve the outer points too leave no weight much room to grow.
+            axes = _OUTER * np.eye(len(mixture.cell))
+            yield from self._passes(
+                {mixture.nearest(x) for x in (0, *axes, *-axes)}, rng, last=True
+            )
+
+    def _passes(
+        self, points: Collection[int], rng: np.random.Generator, *, last: bool = False
+    ) -> Generator[tuple[Testimony, Scalars], None, bool]:
+        """Ever more draws from chains at these points. Returns whether their weights were even."""
+        mixture = self._mixture
         room = _CHAIN_NUMBERS // (mixture.model.size + mixture.model.rows)
         count = 1 << int(np.clip(room, _FEWEST_CHAINS, _MOST_CHAINS)).bit_length() - 1
-        chains = FieldChains(mixture.component(mixture.centre), count, rng)
+        chains = FieldChains(list(map(mixture.component, sorted(points))), count, rng)
         kept: dict[str, Floats] = {}
         log_weights = np.zeros((count, 0))
         for passes in _PASSES:
@@ -82,22 +98,29 @@ class _LatentCheck(Check):
                 kept[name] = np.concatenate([kept[name], x], axis=1) if name in kept else x
             more = np.concatenate(drawer.log_weights).reshape(-1, count).T
             log_weights = np.hstack([log_weights, np.nan_to_num(more, nan=-np.inf)])
-            yield self._testimony(chains, log_weights), Scalars(Result("", kept))
+            weights = smoothed(log_weights.ravel())
+            self.notes["k_hat"] = weights.k_hat
+            if not (weights.are_reliable or last):
+                return False
+            if testimony := self._testimony(chains, weights, log_weights):
+                yield testimony, Scalars(Result("", kept))
             if 4 * sum(x.nbytes for x in kept.values()) > _MOST_BYTES:
-                return  # twice as many, and a copy
+                break  # twice as many, and a copy
+        return True
 
-    def _testimony(self, chains: FieldChains, log_weights: Floats) -> Testimony:
-        weights, flaw = smoothed(log_weights.ravel()), None
-        self.notes["k_hat"] = weights.k_hat
-        shares = weights.values if weights.are_reliable else softmax(log_weights.ravel())
+    def _testimony(self, chains: FieldChains, weights: Weights, raw: Floats) -> Testimony | None:
+        shares, flaw = weights.values, None
         if not weights.are_reliable:
-            flaw = f"their weights are uneven (k-hat {weights.k_hat:.2g})"
+            shares, flaw = (
+                softmax(raw.ravel()),
+                f"their weights are uneven (k-hat {weights.k_hat:.2g})",
+            )
         if chains.acceptance < _LEAST_ACCEPTANCE:
             flaw = f"they took only {chains.acceptance:.0%} of their steps"
-        source = f"{len(log_weights)} exact chains that started from it"
-        is_spread = effective_size(shares) > _LEAST_EFFECTIVE * len(shares)
-        shares = shares.reshape(log_weights.shape)
-        return Testimony(shares, source, flaw, is_spread, doubt=self._mixture.doubt)
+        if not effective_size(shares) > _LEAST_EFFECTIVE * len(shares):
+            return None
+        source = f"{len(raw)} exact chains that started from it"
+        return Testimony(shares.reshape(raw.shape), source, flaw, doubt=self._mixture.doubt)
 
     def _beyond(self, reference: Testimony, found: Discrepancy) -> list[Finding]:
         self._run.progress("Looking for other modes")

@@ -1,8 +1,10 @@
-"""Exact chains for the field at one point, in the noise that its approximation colours.
+"""Exact chains for the field at some points, in the noise that their approximations colour.
 
 The normal part of the motion is a rotation, so only the approximation's error needs integrating
 (Beskos, Pinski, Sanz-Serna and Stuart 2011). A quarter turn then gives a nearly independent draw.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,17 +17,19 @@ _ACCEPT = 0.8
 
 
 class FieldChains:
-    """They start at draws of the approximation, and settle.
+    """They follow the sum of the noise's densities at the points. They start normal, and settle.
 
     Attributes:
         noise: The state of each chain.
-        log_weights: The log of the posterior over the approximation, at each.
+        log_weights: The log of that sum over the standard normal, at each.
     """
 
-    def __init__(self, component: Component, count: int, rng: np.random.Generator) -> None:
-        self._component, self._rng, self._steps = component, rng, _FIRST_STEPS
-        self._is_exact = component.given.response.normal is not None
-        self.noise = rng.standard_normal((count, component.normal.noise_size))
+    def __init__(
+        self, components: Sequence[Component], count: int, rng: np.random.Generator
+    ) -> None:
+        self._components, self._rng, self._steps = components, rng, _FIRST_STEPS
+        self._is_exact = components[0].given.response.normal is not None
+        self.noise = rng.standard_normal((count, components[0].normal.noise_size))
         self.log_weights, self._forces = self._state(self.noise)
         self._accepted: list[float] = []
         for _ in range(0 if self._is_exact else _MOST_SETTLING):
@@ -41,12 +45,13 @@ class FieldChains:
 
     def _state(self, noise: Floats, *, weighed: bool = True) -> tuple[Floats, Floats]:
         """The log weights, if `weighed`, and their gradients."""
-        component = self._component
-        given, fields = component.given, component.fields(noise)
-        slopes = given.response.slopes(given.field.etas(fields))
-        gradients = given.field.gather(slopes) - given.prior.times(fields)
-        forces = component.normal.whiten_gradient(gradients) + noise
-        return component.log_weights(noise, fields) if weighed else np.zeros(0), forces
+        if len(self._components) == 1:
+            return _state(self._components[0], noise, weighed)
+        levels, forces = map(
+            np.array, zip(*(_state(c, noise, True) for c in self._components), strict=True)
+        )
+        shares = np.exp(levels - (total := np.logaddexp.reduce(levels)))[..., None]
+        return total, np.sum(shares * forces, axis=0, where=shares > 0)
 
     def advance(self) -> None:
         momenta = self._rng.standard_normal(self.noise.shape)
@@ -67,6 +72,14 @@ class FieldChains:
         self._forces = np.where(moves[:, None], forces, self._forces)
         self.log_weights = np.where(moves, log_weights, self.log_weights)
         self._accepted.append(chances.mean())
+
+
+def _state(component: Component, noise: Floats, weighed: bool) -> tuple[Floats, Floats]:
+    given, fields = component.given, component.fields(noise)
+    slopes = given.response.slopes(given.field.etas(fields))
+    gradients = given.field.gather(slopes) - given.prior.times(fields)
+    forces = component.normal.whiten_gradient(gradients) + noise
+    return component.log_weights(noise, fields) if weighed else np.zeros(0), forces
 
 
 def _energy(noise: Floats, momenta: Floats) -> Floats:

@@ -66,11 +66,11 @@ class Mixture:
         mean = self.shares @ self.points
         return mean, np.sqrt(self.shares @ (self.points - mean) ** 2)
 
-    @property
-    def centre(self) -> int:
-        """The number of the point that is nearest the mean."""
+    def nearest(self, offset: Floats | float = 0.0) -> int:
+        """The number of the point that is nearest to so many sds from the mean."""
         mean, sd = self.moments
-        return int(np.sum(((self.points - mean) / (sd + self.cell)) ** 2, axis=1).argmin())
+        distances = (self.points - mean - offset * sd) / (sd + self.cell)
+        return int(np.sum(distances**2, axis=1).argmin())
 
     @property
     def batch(self) -> int:

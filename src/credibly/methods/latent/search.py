@@ -48,7 +48,7 @@ def _of_hyperparameters(surface: Surface, mixture: Mixture) -> Iterator[OtherMod
 
 
 def _of_field(mixture: Mixture, rng: np.random.Generator) -> Iterator[OtherMode]:
-    home, given, normal = mixture.component(mixture.centre)
+    home, given, normal = mixture.component(mixture.nearest())
     own, prior = corrected_laplace(given, home), given.normal(np.zeros_like(home.weights))
     for start in prior.colour(rng.standard_normal((_FIELD_STARTS, prior.noise_size))):
         with suppress(np.linalg.LinAlgError):
