@@ -28,6 +28,18 @@ def _priors(texts: list[str]) -> dict[str, str]:
     return priors
 
 
+def _graphs(texts: list[str]) -> dict[str, Path]:
+    graphs = {}
+    for text in texts:
+        name, _, path = map(str.strip, text.partition("="))
+        if not (name and path):
+            raise InputError(f"Cannot read --graph {text!r}. Write --graph name=edges.csv.")
+        if name in graphs:
+            raise InputError(f"Two graphs are named {name!r}. Give each its own name.")
+        graphs[name] = Path(path).expanduser()
+    return graphs
+
+
 def fit(
     file: Annotated[Path, typer.Argument(metavar="FILE", help=files.HELP)],
     formula: Annotated[str, typer.Argument(metavar="FORMULA", help='Such as "y ~ x + (1 | g)".')],
@@ -35,6 +47,10 @@ def fit(
     link: Annotated[str | None, typer.Option(help="Such as log or probit.")] = None,
     prior: Annotated[
         list[str] | None, typer.Option(help='Such as "x=Normal(0, 1)". Repeat it for more.')
+    ] = None,
+    graph: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=FILE", help="Neighbours for icar or bym2: columns from and to."),
     ] = None,
     method: Annotated[str, typer.Option(help="The method of inference, such as nuts.")] = "auto",
     chains: Annotated[int | None, typer.Option(min=1, help="The number of chains.")] = None,
@@ -63,11 +79,14 @@ def fit(
     with output.plain_failures():
         if "~" in str(file) and "~" not in formula and not file.exists():
             raise InputError('The file comes first, then the formula: fit data.csv "y ~ x".')
-        paths.check_destinations({"--out": out, "--report": report}, [file])
+        graphs = _graphs(graph or [])
+        paths.check_destinations({"--out": out, "--report": report}, [file, *graphs.values()])
         with output.plain_warnings():
             table = files.read(file, sep, decimal, skip_rows, encoding, sheet)
             priors = _priors(prior or [])
-            model = credibly.from_formula(formula, table, family, link=link, priors=priors)
+            model = credibly.from_formula(
+                formula, table, family, link=link, priors=priors, graphs=graphs
+            )
         with output.plain_warnings() as shown_anyway:
             posterior = credibly.fit(model, method, seed=seed, **options)
             shown_anyway.extend(posterior.verdict.reasons)

@@ -4,7 +4,6 @@ The density is exact in any coordinates, so a poor approximation costs time and 
 comes from Fisher scoring, in turn with EM for the variances (Breslow and Clayton 1993).
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,15 +21,19 @@ from credibly.modeling.formula.elimination import (
     level_blocks,
     shape_of,
 )
-from credibly.modeling.formula.encoding import Grouping
+from credibly.modeling.formula.encoding import Rows
 from credibly.modeling.formula.families.base import Estimate, Family
 from credibly.modeling.formula.families.operations import NUMPY
 from credibly.modeling.formula.priors import WIDTH, Priors
+from credibly.modeling.formula.terms.rough import RoughTerm
 
 _MOST_STEPS = 50
 _MOST_VARIANCE_STEPS = 15  # EM crawls towards 0, where a typical value serves better
+_MOST_STEPS_WITH_TERMS = 20
+_LARGE_FIELD, _MOST_LARGE_STEPS = 10_000, 4  # each of which takes several sparse factorisations
 _MOST_HALVINGS = 30
 _CLOSE_ENOUGH = 0.01  # in posterior standard deviations
+_LEAST_LEFT = 1e-3  # of a row's information
 _SETTLED = 0.03  # the relative change of a scale
 
 
@@ -56,6 +59,7 @@ class Approximation:
     root: Array
     effects: list[Effects]
     own: dict[str, Estimate]
+    terms: list[RoughTerm]
 
     def marginal(self, row: Array) -> tuple[float, float]:
         """The mean and the sd of `row @ weights`."""
@@ -69,36 +73,38 @@ class Approximation:
         shift = response * (mean - old_mean) / old_sd
         root = self.root - (1 - sd / old_sd) * np.outer(response, direction)
         effects = [replace(e, mode=e.mode + e.response @ shift) for e in self.effects]
-        return Approximation(self.mean + shift, root, effects, self.own)
+        return Approximation(self.mean + shift, root, effects, self.own, self.terms)
 
 
-def approximate(
-    family: Family, basis: Basis, offset: Array, groupings: Sequence[Grouping], priors: Priors
-) -> Approximation:
-    """`groupings` run from the fewest levels to the most."""
+def approximate(family: Family, basis: Basis, rows: Rows, priors: Priors) -> Approximation:
+    """The groupings run from the fewest levels to the most."""
+    has_effects, most = bool(rows.groupings or rows.terms), _MOST_STEPS
+    if rows.terms:
+        is_large = sum(term.field_size for term in rows.structures) > _LARGE_FIELD
+        most = _MOST_LARGE_STEPS if is_large else _MOST_STEPS_WITH_TERMS
     with np.errstate(all="ignore"):  # a step too far overflows, and is halved
-        search = _Search(family, basis, offset, groupings, priors)
-        for count in range(_MOST_STEPS):
+        search = _Search(family, basis, rows, priors)
+        for count in range(most):
+            moved = search.tune_terms() if count else 0.0
             distance = search.step()
             change = search.update_scales(covariances=count < _MOST_VARIANCE_STEPS)
-            if distance < _CLOSE_ENOUGH * (1 + 30 * bool(groupings)) and change < _SETTLED:
+            if (
+                distance < _CLOSE_ENOUGH * (1 + 30 * has_effects)
+                and max(change, moved / 10) < _SETTLED
+            ):
                 break
         search.step()
-    return Approximation(search.weights, search.root, search.effects, search.own)
+        search.settle_terms()
+    return Approximation(search.weights, search.root, search.effects, search.own, search.terms)
 
 
 class _Search:
     root: Array
     effects: list[Effects]
 
-    def __init__(
-        self,
-        family: Family,
-        basis: Basis,
-        offset: Array,
-        groupings: Sequence[Grouping],
-        priors: Priors,
-    ) -> None:
+    def __init__(self, family: Family, basis: Basis, rows: Rows, priors: Priors) -> None:
+        offset, groupings = rows.offset, rows.groupings
+        self.terms = [RoughTerm(placed, priors) for placed in rows.terms]
         self._family, self._columns, self._offset = family, basis.columns, offset
         self._groupings, self._indicators = groupings, [indicators(g) for g in groupings]
         self._prior_rows, self._prior_means = priors.standardising(basis)
@@ -107,7 +113,8 @@ class _Search:
             for g in groupings
         ]
         self.weights = priors.location * basis.columns.mean(axis=0)
-        self._modes = [np.zeros(shape_of(g)) for g in groupings]
+        self._modes: list[Array] = [np.zeros(shape_of(g)) for g in groupings]
+        self._modes += [term.mode for term in self.terms]
         self._doubt = self._leverage = np.zeros(len(offset))
         self.own: dict[str, Estimate] = {}
         self.update_scales(covariances=False)
@@ -118,31 +125,71 @@ class _Search:
             )
 
     def _eta(self, weights: Array, modes: list[Array]) -> Array:
-        parts = (z @ mode.ravel() for z, mode in zip(self._indicators, modes, strict=True))
-        return sum(parts, self._offset + self._columns @ weights)
+        """`modes` are those of the groupings, and then of the terms."""
+        return sum(self._shares(modes), self._offset + self._columns @ weights)
+
+    def _shares(self, modes: list[Array]) -> list[Array]:
+        maps = [*(z.dot for z in self._indicators), *(term.field.etas for term in self.terms)]
+        return [to_rows(mode.ravel()) for to_rows, mode in zip(maps, modes, strict=False)]
+
+    def _slopes(self) -> tuple[Array, Array]:
+        """Each row's information and score."""
+        eta, given = self._eta(self.weights, self._modes), self._family.given(self.own)
+        information = self._family.information(eta, given)
+        return information, self._family.score(eta, given, information)
+
+    def _left_by_terms(self, information: Array) -> list[Array]:
+        """What the terms from each on leave of each row's information; last, all of it."""
+        left = [information]
+        for term in reversed(self.terms):
+            left.insert(0, left[0] * np.maximum(1 - term.variances * left[0], _LEAST_LEFT))
+        return left
+
+    def tune_terms(self) -> float:
+        """Returns the longest step of their parameters, in posterior sds."""
+        if not self.terms:
+            return 0.0
+        information, score = self._slopes()
+        return max(term.tune(information, score) for term in self.terms)
+
+    def settle_terms(self) -> None:
+        if not self.terms:
+            return
+        score, shares = self._slopes()[1], self._shares(self._modes)
+        for count, term in enumerate(self.terms, len(self._groupings) + 1):
+            term.pull = score + term.information * sum(shares[:count], self._columns @ self.weights)
 
     def _height(self, weights: Array, modes: list[Array]) -> float:
         family, eta = self._family, self._eta(weights, modes)
-        squares = np.sum((self._prior_rows @ weights - self._prior_means) ** 2)
-        for covariance, mode in zip(self._covariances, modes, strict=True):
+        squares: Any = np.sum((self._prior_rows @ weights - self._prior_means) ** 2)
+        for covariance, mode in zip(self._covariances, modes, strict=False):
             squares += np.sum(mode * np.linalg.solve(covariance, mode))
+        for term, mode in zip(self.terms, modes[len(self._groupings) :], strict=True):
+            squares += mode @ term.given.prior.times(mode)
         return family.log_density(NUMPY, family.y, eta, family.given(self.own)).sum() - squares / 2
 
     def step(self) -> float:
         """One step of Fisher scoring, with the group effects eliminated. Returns its length."""
-        eta, given = self._eta(self.weights, self._modes), self._family.given(self.own)
-        information = self._family.information(eta, given)
-        score = self._family.score(eta, given, information)
-        steps, length = self._linearise(information, score)
+        information, score = self._slopes()
+        for_groups, *for_terms = self._left_by_terms(information)
+        steps, length = self._linearise(for_groups, score)
 
         size = len(self.weights)
         columns, precision = self._columns, np.zeros((size, size))
-        gradient = (self._prior_means - self._prior_rows @ self.weights) @ self._prior_rows
+        gradient: Any = (self._prior_means - self._prior_rows @ self.weights) @ self._prior_rows
         for z, effects in zip(self._indicators, self.effects, strict=True):
             columns = columns + z @ effects.response.reshape(-1, size)
             pull = np.tensordot(np.linalg.inv(effects.covariance), effects.response, 1)
             precision += np.tensordot(pull, effects.response, ((0, 1), (0, 1)))
             gradient -= np.tensordot(effects.mode, pull, 2)
+        for term, left in zip(self.terms, for_terms, strict=True):
+            # Each is solved given the steps before it, as a joint system could fill in.
+            steps.append(term.linearise(left, score - left * sum(self._shares(steps)), columns))
+            columns = columns + term.field.etas(term.response.T).T
+            pull = term.given.prior.times(term.response.T)
+            precision += pull @ term.response
+            gradient -= pull @ term.mode
+            length += np.sqrt(np.mean(left * term.field.etas(steps[-1]) ** 2))
         precision += (columns.T * information) @ columns
         jitter = 1e-12 * np.trace(precision) + np.finfo(float).tiny
         upper = linalg.cholesky(precision + jitter * np.eye(size))
@@ -151,9 +198,8 @@ class _Search:
         self.root = linalg.solve_triangular(upper * np.sign(np.diag(upper))[:, None], np.eye(size))
         whitened = (gradient + score @ columns) @ self.root
         shift = self.root @ whitened
-        self._advance(
-            shift, [s + e.response @ shift for s, e in zip(steps, self.effects, strict=True)]
-        )
+        responses = [*(e.response for e in self.effects), *(t.response for t in self.terms)]
+        self._advance(shift, [s + r @ shift for s, r in zip(steps, responses, strict=True)])
         return float(np.hypot(linalg.norm(whitened), length))
 
     def _linearise(self, information: Array, score: Array) -> tuple[list[Array], float]:
@@ -163,7 +209,7 @@ class _Search:
             return [], 0.0
         from scipy.sparse.linalg import splu  # slow to import
 
-        zs, modes = self._indicators, self._modes
+        zs, modes = self._indicators, self._modes[: len(self._groupings)]
         weighted = [z.multiply(information[:, None]).tocsr() for z in zs]
         priors = [np.linalg.inv(covariance) for covariance in self._covariances]
         own = [level_blocks(z, w, m.shape[1]) for z, w, m in zip(zs, weighted, modes, strict=True)]
@@ -201,15 +247,23 @@ class _Search:
             if found >= height - _CLOSE_ENOUGH**2:
                 self.weights, self._modes = self.weights + share * shift, modes
                 self.effects = [
-                    replace(e, mode=m) for e, m in zip(self.effects, modes, strict=True)
+                    replace(e, mode=m) for e, m in zip(self.effects, modes, strict=False)
                 ]
+                for term, mode in zip(self.terms, modes[len(self.effects) :], strict=True):
+                    term.mode = mode
                 return
 
     def update_scales(self, *, covariances: bool) -> float:
         """Returns the largest relative change."""
         freedom = len(self._offset) - len(self.weights) - self._leverage.sum()
-        eta, last = self._eta(self.weights, self._modes), self.own
-        self.own = self._family.estimate(eta, self._doubt, freedom, last)
+        eta, last, doubt = self._eta(self.weights, self._modes), self.own, self._doubt
+        if self.terms and last:
+            information = self._slopes()[0]
+            left = self._left_by_terms(information)[0] / np.maximum(information, 1e-300)
+            # One less, as at the mode of a log scale, keeps the noise from crawling to 0.
+            freedom = max(left @ (1 - self._leverage) - len(self.weights) - 1, 1)
+            doubt = np.sqrt(sum((term.variances for term in self.terms), doubt**2))
+        self.own = self._family.estimate(eta, doubt, freedom, last)
         changes = [np.log(self.own[name].value / old.value) for name, old in last.items()]
         for k, effects in enumerate(self.effects if covariances else ()):
             old, shifts = effects.covariance, effects.response @ self.root

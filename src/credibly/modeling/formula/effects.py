@@ -28,7 +28,8 @@ class Effect(NamedTuple):
 
 
 def numeric_predictors(specification: Specification) -> dict[str, Array]:
-    memory, names = specification.memory, columns_of(specification.formula.factors)
+    formula = specification.formula
+    memory, names = specification.memory, columns_of([*formula.factors, *formula.curves])
     numeric = filter(memory.is_only_numbers, names)
     return {name: np.asarray(read_column(specification.table, name)) for name in numeric}
 
@@ -50,7 +51,9 @@ def _grid(specification: Specification, name: str) -> tuple[Any, Any, int]:
 def effects(specification: Specification, draws: Draws) -> Iterator[Effect]:
     formula, frame = specification.formula, specification.table.frame
     grids = {name: _grid(specification, name) for name in formula.predictors}
-    for name in columns_of(factor for term in formula.terms for factor in term):
+    for name in columns_of(
+        [*(factor for term in formula.terms for factor in term), *formula.curves]
+    ):
         at, rows, _ = grids[name]
         cells = {
             other: frame[other].iloc[rows if other == name else [typical] * len(rows)].array
@@ -60,5 +63,9 @@ def effects(specification: Specification, draws: Draws) -> Iterator[Effect]:
             encoded = specification.encode(Values(Table(pd.DataFrame(cells)), specification.memory))
         except InputError:
             continue  # values that never meet in the data need not make sense together
-        fixed = Predictions(specification.family, replace(encoded, groupings=[]), {}, draws)
+        terms = [term for term in encoded.terms if term.structure.call.graph is None]
+        if any(len(term.new) for term in terms):
+            continue
+        average = replace(encoded, groupings=[], terms=terms)
+        fixed = Predictions(specification.family, average, {}, draws)
         yield Effect(name, at, fixed.response(slice(None), None))

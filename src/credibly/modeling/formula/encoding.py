@@ -1,6 +1,6 @@
 """From a table to the arrays of a linear predictor, alike for the fitted rows and for new ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from credibly.modeling.formula.columns import Array, Labels, look_alikes
 from credibly.modeling.formula.design import Design, Evaluated, build_design, constant_error
 from credibly.modeling.formula.expressions import Values
 from credibly.modeling.formula.syntax import Formula, GroupTerm, Term
+from credibly.modeling.formula.terms.structure import Placed, Structure
 
 MOST_GROUP_EFFECTS = 12
 _ESCAPES = str.maketrans({":": r"\:", "\\": r"\\"})  # so that no two groups get one name
@@ -65,6 +66,11 @@ class Rows:
     offset: Array
     groupings: list[Grouping]
     cautions: list[str]
+    terms: list[Placed] = field(default_factory=list)
+
+    @property
+    def structures(self) -> list[Structure]:
+        return [term.structure for term in self.terms]
 
 
 def encode(formula: Formula, values: Values) -> Rows:

@@ -13,6 +13,7 @@ from credibly.modeling.formula.columns import Array, Labels, as_labels, look_ali
 from credibly.modeling.formula.memory import Memory
 from credibly.modeling.formula.syntax import Factor
 from credibly.modeling.formula.table import Table
+from credibly.modeling.formula.terms.calls import SIGNATURES
 
 _MOST_DEGREES = 100
 
@@ -108,6 +109,11 @@ class _Walk:
             case ast.Call(func=ast.Name(id=function), args=arguments, keywords=keywords):
                 if function == "offset":
                     raise InputError("Add an offset as a term by itself: y ~ x + offset(log(t)).")
+                if function in SIGNATURES:
+                    raise InputError(
+                        f"Add {function} as a term by itself, outside any interaction, group term "
+                        f"or function: {SIGNATURES[function].usage}."
+                    )
                 if function not in _CALLABLE:
                     raise self._not_allowed()
                 if function in _BASES and arguments:
@@ -217,5 +223,6 @@ class _Walk:
         return InputError(
             f"{self._factor.name} is not allowed. A formula may hold columns, numbers, "
             f"arithmetic, comparisons, and the functions {listed(_CALLABLE, len(_CALLABLE))}, "
-            "with no prefix such as np. Compute anything else as a column."
+            f"with no prefix such as np, and the terms {listed(SIGNATURES, len(SIGNATURES))}. "
+            "Compute anything else as a column."
         )

@@ -16,7 +16,7 @@ from credibly.modeling.formula.columns import Array, as_labels
 from credibly.modeling.formula.encoding import Grouping
 from credibly.modeling.formula.families.levels import Categorical, Ordinal
 from credibly.modeling.formula.likelihood import Likelihood
-from credibly.modeling.formula.model import FormulaFit
+from credibly.modeling.formula.model import FormulaFit, FormulaModel
 from credibly.modeling.formula.predictor import Linear
 from credibly.modeling.formula.recipe import recipe_of, specification_of
 from credibly.modeling.formula.regression import Regression
@@ -84,7 +84,8 @@ class ExtendedModel(FormulaFit):
         rows = self.specification.rows
         coefficients = stacked(rows.design.names)
         effects = [stacked(grouping.names) for grouping in rows.groupings]
-        return Linear(coefficients, effects, coefficients, Evaluation([], {}))
+        terms = [values[term.name] for term in rows.structures]
+        return Linear(coefficients, effects, coefficients, Evaluation([], {}), terms)
 
     def coordinates(self) -> list[Any]:
         """A name for each of those of the new groups."""
@@ -128,6 +129,7 @@ def _likelihood(specification: Specification, chosen: slice) -> Likelihood:
     family, rows = specification.family, specification.rows
     groupings = [replace(g, index=g.index[chosen], design=part(g.design)) for g in rows.groupings]
     rows = replace(rows, design=part(rows.design), offset=rows.offset[chosen], groupings=groupings)
+    rows = replace(rows, terms=[term.rows(chosen) for term in rows.terms])
     known = {name: column[chosen] for name, column in family.known.items()}
     return Likelihood(
         replace(family, y=family.y[chosen], known=known),
@@ -182,12 +184,21 @@ def extended(model: FormulaFit, new_rows: Any) -> Growth:
     )
     # Only a new row can be at fault, so a message names it as its own table does.
     named = frame.set_axis(old.table.frame.index.append(added.frame.index))
-    specification = old.of_rows(Table(named, added.path))
+    table = Table(named, added.path)
+    specification = old.of_rows(table)
+    if is_afresh := any(len(term.new) for term in specification.rows.terms):
+        # A new time changes the constraints and the scaling of all the effects.
+        family, given = old.family, old.priors.given
+        specification = Specification(
+            old.text, table, family.title, family.link.name, given, old.graphs
+        )
     specification.table = Table(frame)
     cautions += [c for c in specification.rows.cautions if c not in old.cautions]
     specification.cautions = [*old.cautions, *cautions]
     for caution in cautions:
         warnings.warn(caution, CrediblyWarning, stacklevel=5)
+    if is_afresh:
+        return Growth(None, FormulaModel(specification))
 
     first = model.first if isinstance(model, ExtendedModel) else Regression(old.first or old)
     before = ExtendedModel(specification, first, len(old.table.frame))

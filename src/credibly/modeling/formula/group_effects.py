@@ -90,7 +90,7 @@ class GroupEffects:
         for coupling, effects in zip(own.eliminated.couplings, coarser, strict=True):
             score += affine(effects).reshape(len(score), -1) @ coupling.T
         self._score, self._response = score[0], np.ascontiguousarray(score[1:])
-        self._couplings = list(map(_product_with, own.eliminated.couplings))
+        self._couplings = list(map(product_with, own.eliminated.couplings))
 
         doubt = np.einsum("laa->al", np.linalg.inv(information + precision))
         variances = np.diag(own.covariance)
@@ -166,7 +166,7 @@ def _normal_from(precision: jax.Array, score: jax.Array, z: jax.Array) -> tuple[
     return jnp.concatenate([first[None], rest]), log_jacobian + jnp.sum(log_scale)
 
 
-def _product_with(matrix: Any) -> Callable[[jax.Array], jax.Array]:
+def product_with(matrix: Any) -> Callable[[jax.Array], jax.Array]:
     if np.prod(matrix.shape) <= _MOST_DENSE_ENTRIES_PER_SPARSE * matrix.nnz:
         dense = matrix.toarray()
         return lambda vector: jnp.dot(dense, vector)

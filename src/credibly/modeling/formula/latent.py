@@ -110,8 +110,9 @@ def latent_field(
     specification: Specification, hyperparameters: Mapping[str, Hyperparameter]
 ) -> LatentField:
     family, coefficients = specification.family, _Coefficients(specification)
+    rows = specification.rows
     return LatentField(
-        [coefficients.block, *map(_group_block, specification.rows.groupings)],
+        [coefficients.block, *map(_group_block, rows.groupings), *(t.block for t in rows.terms)],
         hyperparameters,
         partial(_response, family, coefficients),
         rows=len(family.y),

@@ -33,12 +33,23 @@ class Likelihood:
         self._family, self._responses = family, _Distinct(family)
         varying = [grouping.design.matrix.T for grouping in rows.groupings]
         indices = [grouping.index for grouping in rows.groupings]
-        columns, self._target = Columns(basis.columns.T, varying, indices), family.as_normal()
+        # A term enters as a grouping does, or else as more columns of the basis.
+        self._is_mixture = [term.index is None for term in rows.terms]
+        mixtures = [term.design.T for term in rows.terms if term.index is None]
+        indices += [term.index for term in rows.terms if term.index is not None]
+        varying += [np.ones((1, len(family.y)))] * (len(indices) - len(varying))
+        fixed = np.vstack([basis.columns.T, *mixtures]) if mixtures else basis.columns.T
+        columns, self._target = Columns(fixed, varying, indices), family.as_normal()
         if self._target is not None:
             columns, self._target = rotated(columns, self._target - bases[0])
             self._columns, self._bases = columns.rows(slice(None)), [-self._target]
         else:
-            keys = [*rows.design.matrix.T, *indices, *(c for m in varying for c in m), rows.offset]
+            keys = [
+                *rows.design.matrix.T,
+                *indices,
+                *(c for m in varying + mixtures for c in m),
+                rows.offset,
+            ]
             self._distinct = _Distinct(family, keys)
             self._columns = columns.rows(self._distinct.rows)
             self._bases = [base[self._distinct.rows] for base in bases]
@@ -81,12 +92,22 @@ class Likelihood:
     ) -> tuple[Any, Any]:
         """A term for each row, and a factor that they share."""
         (columns, bases, responses), family = arrays, self._family
-        etas = list(map(partial(_eta, columns), bases, linears))
+        etas = list(map(partial(_eta, columns), bases, map(self._folded, linears)))
         if self._target is not None:
             return etas[0] ** 2, -0.5 / own["sigma"] ** 2
         counts, y, known = responses
         eta = jnp.stack(etas, -1) if type(family) is Categorical else etas[0]
         return counts * family.log_density(JAX, y, eta, known | own), 1.0
+
+    def _folded(self, linear: Linear) -> Linear:
+        """With each term's effects where its columns are."""
+        shift, effects = linear.shift, list(linear.effects)
+        for found, is_mixture in zip(linear.terms, self._is_mixture, strict=True):
+            if is_mixture:
+                shift = jnp.concatenate([shift, found])
+            else:
+                effects.append(found[None])
+        return linear._replace(shift=shift, effects=effects)
 
     def _normaliser(self, own: dict[str, Any]) -> Any:
         family, rows = self._family, self._responses

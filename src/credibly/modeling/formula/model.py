@@ -23,7 +23,7 @@ from credibly.modeling.formula.regression import Regression
 from credibly.modeling.formula.specification import Specification
 from credibly.modeling.latent.field import LatentField
 from credibly.modeling.precision import warn_of_lost_precision
-from credibly.modeling.protocols import Draws, Evaluation, Observations, Recipe
+from credibly.modeling.protocols import Draws, Evaluation, Layout, Observations, Recipe
 
 
 class FormulaFit:
@@ -91,9 +91,10 @@ class FormulaFit:
         return np.hstack(means), np.hstack(replicates, dtype=np.float64)
 
     def without_groups(self) -> "FormulaFit":
-        """For predictions in which every group effect is 0."""
+        """For predictions in which the effect of every group and region is 0."""
         specification = copy(self.specification)
-        specification.formula = replace(specification.formula, groups=())
+        calls = tuple(call for call in specification.formula.calls if call.graph is None)
+        specification.formula = replace(specification.formula, groups=(), calls=calls)
         return FormulaFit(specification)
 
     def predict(self, draws: Draws, new_data: Any, mean: bool, rng: np.random.Generator) -> Any:
@@ -112,8 +113,17 @@ class FormulaModel(FormulaFit):
 
     def __init__(self, specification: Specification) -> None:
         super().__init__(specification)
-        self._regression = Regression(specification)
-        self.layout, self.axes = self._regression.layout, specification.axes
+        self.axes = specification.axes
+        if not specification.rows.terms:  # whose rough fit can take long, and waits for a method
+            self._regression = Regression(specification)
+
+    @cached_property
+    def _regression(self) -> Regression:
+        return Regression(self.specification)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return self._regression.layout
 
     def centre(self) -> Any:
         return np.zeros(self.layout.size)
@@ -163,6 +173,7 @@ def from_formula(
     *,
     link: str | None = None,
     priors: Mapping[str, Any] | None = None,
+    graphs: Mapping[str, Any] | None = None,
 ) -> FormulaModel:
     """A regression, multilevel or not. Print it to see its parameters and their priors.
 
@@ -176,8 +187,10 @@ def from_formula(
         link: Such as `"log"` or `"probit"`. By default, the family's usual one.
         priors: NumPyro distributions by name, such as `{"x": dist.HalfNormal(1)}`, or as text,
             `"HalfNormal(1)"`. The other parameters get weak priors that scale with the data.
+        graphs: For `icar(region, name)` and `bym2(region, name)`, each name's table of neighbours,
+            in any form that `data` may have, with the columns `from` and `to`.
     """
-    specification = Specification(formula, data, family, link, priors)
+    specification = Specification(formula, data, family, link, priors, graphs)
     columns = specification.table.frame.items()
     warn_of_lost_precision({repr(k): c.to_numpy() for k, c in columns if c.dtype == "float32"})
     model = FormulaModel(specification)

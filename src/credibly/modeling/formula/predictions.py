@@ -49,6 +49,8 @@ class Predictions:
         for grouping in self.rows.groupings:
             for name, column in zip(grouping.names, grouping.design.matrix[chosen].T, strict=True):
                 eta += np.moveaxis(self.draws[name][:, grouping.index[chosen]], 1, -1) * column
+        for term in self.rows.terms:
+            eta += term.rows(chosen).shares(self.draws[term.structure.name])
         return np.moveaxis(eta, -1, 1)
 
     def given(self, chosen: Any) -> Given:
@@ -82,13 +84,14 @@ def read_new_rows(specification: Specification, new_data: Any) -> Table:
     names = list(dict.fromkeys([*formula.predictors, *columns_of(trials_of(formula.response))]))
     if not names and len(table.frame):
         return table
-    for name in columns_of(factor for group in formula.groups for factor in group.by):
+    regions = columns_of(call.inputs[0] for call in formula.calls if call.graph is not None)
+    for name in columns_of(factor for group in formula.groups for factor in group.by) + regions:
         try:
             table.locate(name)
         except InputError as error:
+            new = "" if name in regions else " For a new group, give any new label."
             raise InputError(
-                f"{error} For a new group, give any new label. For an average one, say "
-                "groups=False or --no-groups."
+                f"{error}{new} For an average one, say groups=False or --no-groups."
             ) from None
     complete, cautions = table.complete(names)
     if len(complete.frame) < len(table.frame):
@@ -107,6 +110,10 @@ def for_new_rows(
             warnings.warn(caution, CrediblyWarning, stacklevel=5)
     for grouping in rows.groupings:
         extended |= _with_new_groups(grouping, draws, rng)
+    for term in (term for term in rows.terms if len(term.new)):
+        fitted = draws[name := term.structure.name]
+        _check_size(len(fitted) * len(term.new))
+        extended[name] = np.hstack([fitted, term.structure.extend(term.new, draws, rng)])
     known = read_trials(specification.formula.response, values)
     return Predictions(specification.family, rows, known, extended)
 

@@ -19,11 +19,13 @@ from credibly.modeling.formula.approximation import Approximation, Effects, appr
 from credibly.modeling.formula.basis import Basis
 from credibly.modeling.formula.columns import Array
 from credibly.modeling.formula.coordinates import Coordinates, Parts
+from credibly.modeling.formula.elimination import indicators
 from credibly.modeling.formula.encoding import Rows
 from credibly.modeling.formula.families.base import Family
 from credibly.modeling.formula.group_effects import GroupEffects
 from credibly.modeling.formula.priors import Priors
 from credibly.modeling.formula.scalars import Scalar, locate
+from credibly.modeling.formula.terms.effects import TermEffects
 from credibly.modeling.latent.blocks import Hyperparameter
 from credibly.modeling.protocols import Evaluation, Term
 
@@ -31,12 +33,13 @@ _LEAST_SHARE_OF_NOISE = 0.01
 
 
 class Linear(NamedTuple):
-    """`eta` is the predictor's `base`, the basis times `shift`, and each row's group `effects`."""
+    """`eta` is the `base`, the basis times `shift`, and the `effects` of groups and of `terms`."""
 
     shift: jax.Array
     effects: list[jax.Array]
     coefficients: jax.Array
     evaluation: Evaluation
+    terms: Sequence[jax.Array] = ()
 
 
 class Predictor:
@@ -52,7 +55,7 @@ class Predictor:
         self, family: Family, rows: Rows, basis: Basis, priors: Priors, coordinates: Coordinates
     ) -> None:
         self._names = rows.design.names
-        rough = approximate(family, basis, rows.offset, rows.groupings, priors)
+        rough = approximate(family, basis, rows, priors)
         maps = dict(zip(self._names, basis.to_coefficients, strict=True))
         self._bounded: dict[str, tuple[Scalar, str]] = {}
         self._unbounded = {}
@@ -80,9 +83,14 @@ class Predictor:
         ]
         for group in self._groups:
             self.hyperparameters |= group.hyperparameters
+        self._terms = []
+        for n, term in enumerate(rough.terms):
+            earlier = [*map(indicators, rows.groupings), *(t.design for t in rows.terms[:n])]
+            self._terms.append(TermEffects(term, basis.columns, rough.mean, earlier, coordinates))
+            self.hyperparameters |= self._terms[-1].hyperparameters
 
         self.base, self.own = rows.offset + basis.columns @ rough.mean, rough.own
-        if family.as_normal() is not None and not self._groups:
+        if family.as_normal() is not None and not (self._groups or self._terms):
             # A prior that has moved a coefficient since the approximation leaves more noise.
             freedom = len(self.base) - len(maps)
             self.own = family.estimate(self.base, np.zeros_like(self.base), freedom, self.own)
@@ -134,7 +142,14 @@ class Predictor:
             effects.append(found)
             terms.append(term)
             values |= evaluation.values | dict(zip(group.grouping.names, found, strict=True))
-        return Linear(jnp.dot(self._root, w), effects, coefficients, Evaluation(terms, values))
+        shift, count = jnp.dot(self._root, w), len(effects)
+        for structured in self._terms:
+            found, evaluation = structured.evaluate(parts, shift, effects, weight)
+            effects.append(found)
+            terms += evaluation.terms
+            values |= evaluation.values
+        evaluation = Evaluation(terms, values)
+        return Linear(shift, effects[:count], coefficients, evaluation, effects[count:])
 
 
 def _log_normal(mean: float, sd: float, x: Array) -> Array:

@@ -97,4 +97,8 @@ def spell_prior(prior: Any, digits: int | None = None) -> str | None:
 
 def describe(prior: Any) -> str:
     """`HalfNormal(scale=2)`."""
-    return spell_prior(prior, digits=4) or f"{type(prior).__name__}(...)"
+    return (
+        spell_prior(prior, digits=4)
+        or getattr(prior, "words", None)
+        or f"{type(prior).__name__}(...)"
+    )

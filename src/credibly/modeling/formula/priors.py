@@ -39,7 +39,10 @@ class Priors:
         if isinstance(given, Mapping):
             given = {k: read_prior(p) if isinstance(p, str) else p for k, p in given.items()}
         check_priors(given, "priors")
-        self.given: Mapping[str, Any] = upcast(_by_coefficient(given, rows.design.names))
+        of_terms = {k: p.prior for term in rows.structures for k, p in term.parameters.items()}
+        self.given: Mapping[str, Any] = upcast(
+            _by_coefficient(given, [*rows.design.names, *of_terms])
+        )
         design, centred = rows.design, bool(rows.design.baseline.any())
         self.location, spread = family.extent(rows.offset, centred)
         # With a column's plain sd, the prior would fight the data in `year * group`, whose
@@ -62,7 +65,9 @@ class Priors:
             self.others["cutpoints"] = dist.Normal(-self.location, _CUTPOINT_WIDTH * spread)
             self.is_normal[0], coefficients = False, coefficients[1:]
         effects = [name for grouping in rows.groupings for name in grouping.names]
-        check_names([*design.names, *self.others, *self.concentrations, *effects])
+        effects += [term.name for term in rows.structures]
+        check_names([*design.names, *self.others, *of_terms, *self.concentrations, *effects])
+        self.others |= of_terms
 
         self.words = self._words(design.names, coefficients)
         for name, prior in self.given.items():
@@ -76,6 +81,8 @@ class Priors:
                 continue
             if isinstance(family, Ordinal) and name == "cutpoints":
                 _check_cutpoints(prior, len(family.levels) - 1)
+            elif name in of_terms:
+                _check_within(name, prior, of_terms[name].support)
             else:
                 _check_scalar(
                     name, prior, name not in coefficients, name in own and own[name].is_share
@@ -139,6 +146,22 @@ def _check_scalar(name: str, prior: Any, is_positive: bool, is_share: bool) -> N
         )
     if is_share and not getattr(support, "upper_bound", 2) <= 1:
         raise InputError(f"{name!r} is a probability. Give it a prior such as Beta(1, 4).")
+
+
+def _check_within(name: str, prior: Any, allowed: Any) -> None:
+    _check_scalar(name, prior, not hasattr(allowed, "upper_bound"), False)
+    support = getattr(prior.support, "base_constraint", prior.support)
+    low, high = allowed.lower_bound, getattr(allowed, "upper_bound", np.inf)
+    if (
+        not low
+        <= getattr(support, "lower_bound", -np.inf)
+        < getattr(support, "upper_bound", np.inf)
+        <= high
+    ):
+        raise InputError(
+            f"{name!r} lies between {low:g} and {high:g}, but priors[{name!r}] allows other "
+            f"values. Use one such as Uniform({low:g}, {high:g}) or Beta(2, 2)."
+        )
 
 
 def _check_cutpoints(prior: Any, count: int) -> None:

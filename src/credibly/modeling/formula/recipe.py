@@ -13,6 +13,7 @@ from credibly.modeling.formula.columns import as_labels, read_column
 from credibly.modeling.formula.prior_text import spell_prior
 from credibly.modeling.formula.specification import Specification
 from credibly.modeling.formula.table import Table
+from credibly.modeling.formula.terms.graphs import Graph
 from credibly.modeling.protocols import Recipe
 
 
@@ -49,6 +50,8 @@ def recipe_of(specification: Specification) -> Recipe:
         "columns": columns,
         "rows": rows,
     }
+    if specification.graphs:
+        description["graphs"] = {name: g.plain() for name, g in specification.graphs.items()}
     if specification.first:
         description["first_rows"] = len(specification.first.table.frame)
     return Recipe(description, arrays)
@@ -69,8 +72,9 @@ def specification_of(recipe: Recipe, lost: Mapping[str, Any] | None = None) -> S
     priors = {name: text or (lost or {}).get(name) for name, text in description["priors"].items()}
     priors = {name: prior for name, prior in priors.items() if prior is not None}
     first = replace(table, frame=frame.iloc[: description.get("first_rows")])
+    graphs = {name: Graph.from_plain(g) for name, g in description.get("graphs", {}).items()}
     specification = Specification(
-        description["formula"], first, description["family"], description["link"], priors
+        description["formula"], first, description["family"], description["link"], priors, graphs
     )
     if "first_rows" in description:
         specification = specification.of_rows(table.complete(specification.formula.columns)[0])

@@ -1,8 +1,9 @@
 """Parameters that have a free coordinate to themselves, because they are bounded."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +22,8 @@ _MOST_ZOOMS = 12
 _NEGLIGIBLE = 12.0  # in log density below the peak
 
 
-class Scalar(NamedTuple):
+@dataclass(frozen=True)
+class Scalar:
     """A parameter under a NumPyro prior, and roughly where it lies once freed of its bounds."""
 
     prior: Any

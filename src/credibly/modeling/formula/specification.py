@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -10,12 +11,16 @@ from credibly.modeling.formula.basis import orthogonalise
 from credibly.modeling.formula.encoding import Rows, encode
 from credibly.modeling.formula.expressions import Values
 from credibly.modeling.formula.families import look_up, read_response
+from credibly.modeling.formula.families.base import Family
 from credibly.modeling.formula.families.levels import Categorical, Choice, Ordinal
 from credibly.modeling.formula.families.normal import Gaussian
 from credibly.modeling.formula.memory import Memory
 from credibly.modeling.formula.priors import Priors
-from credibly.modeling.formula.syntax import parse
+from credibly.modeling.formula.syntax import Call, parse
 from credibly.modeling.formula.table import Table, as_table
+from credibly.modeling.formula.terms.graphs import read_graphs
+from credibly.modeling.formula.terms.learning import learn
+from credibly.modeling.formula.terms.structure import Structure
 from credibly.modeling.protocols import Axes
 
 
@@ -30,11 +35,17 @@ class Specification:
 
     first: "Specification | None" = None
 
-    def __init__(self, text: str, data: Any, family: str, link: str | None, priors: Any) -> None:
+    def __init__(
+        self, text: str, data: Any, family: str, link: str | None, priors: Any, graphs: Any = None
+    ) -> None:
         kind, chosen_link = look_up(family, link)
         self.formula, self.text = parse(text), text
         if kind is Ordinal and () not in self.formula.terms:  # the cutpoints hold an intercept
             self.formula = replace(self.formula, terms=((), *self.formula.terms))
+        self._check_calls(kind)
+        self.graphs = read_graphs(
+            graphs, [c.graph for c in self.formula.calls if c.graph is not None]
+        )
         table = as_table(data)
         for name in self.formula.mentioned:  # or a slip in `a * b - a:bb` would keep the term
             table.locate(name)
@@ -47,12 +58,34 @@ class Specification:
         self.basis = orthogonalise(self.rows.design)
         self.priors = Priors(self.family, self.rows, self.basis, {} if priors is None else priors)
         self.cautions = [*dropped, *self.family.cautions, *self.rows.cautions]
+        self.cautions += [caution for term in self.rows.structures for caution in term.cautions]
 
     def encode(self, values: Values) -> Rows:
         """With the groupings from the fewest levels in the fit to the most."""
         rows = encode(self.formula, values)
         sizes = self.memory.recall("sizes", lambda: {g.name: len(g.levels) for g in rows.groupings})
-        return replace(rows, groupings=sorted(rows.groupings, key=lambda g: sizes[g.name]))
+        terms = [
+            self.memory.recall(call, partial(self._learn, call, rows, values)).place(values)
+            for call in self.formula.calls
+        ]
+        groupings = sorted(rows.groupings, key=lambda g: sizes[g.name])
+        return replace(rows, groupings=groupings, terms=terms)
+
+    def _learn(self, call: Call, rows: Rows, values: Values) -> Structure:
+        spread = self.family.extent(rows.offset, bool(rows.design.baseline.any()))[1]
+        return learn(call, self.formula, values, self.graphs, spread)
+
+    def _check_calls(self, kind: type[Family]) -> None:
+        names = [call.name for call in self.formula.calls]
+        if names and kind is Categorical:
+            raise InputError(
+                f"The categorical family has a linear predictor for each level, and {names[0]} "
+                "needs a family with one. Use ordinal or bernoulli, or a spline or a group term."
+            )
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(
+                f"{twice[0]} is in the formula twice. To have both, give one a copy of the column."
+            )
 
     def of_rows(self, table: Table) -> "Specification":
         """The same priors and coding for a table that begins with these rows."""
@@ -95,18 +128,23 @@ class Specification:
     def reported(self) -> list[str]:
         """The variables, with the many group effects last."""
         effects = [name for grouping in self.rows.groupings for name in grouping.names]
-        return [*self.priors.words, *effects]
+        return [*self.priors.words, *effects, *(term.name for term in self.rows.structures)]
 
     @property
     def axes(self) -> Axes:
         dims: dict[str, list[str | None]] = {name: [] for name in self.reported}
-        coords, family = {}, self.family
+        coords: dict[str, Any] = {}
+        family = self.family
         for grouping in self.rows.groupings:
             coords[grouping.name] = grouping.levels
             dims |= {name: [grouping.name] for name in grouping.names}
             if pairs := [", ".join(grouping.effects[n] for n in pair) for pair in grouping.pairs]:
                 dims[grouping.correlation_name] = [dim := f"{grouping.name}_pair"]
                 coords[dim] = pairs
+        for term in self.rows.structures:
+            is_free = coords.get(term.axis, term.labels) == term.labels
+            dims[term.name] = [dim := term.axis if is_free else term.name]
+            coords[dim] = term.labels
         if isinstance(family, Ordinal):
             dims["cutpoints"] = ["cutpoint"]
             coords["cutpoint"] = list(map("|".join, pairwise(family.levels)))
@@ -120,6 +158,7 @@ class Specification:
         family = self.family
         facts = [f"{family.title} family, {family.link.name} link, {len(family.y):,} rows"]
         facts += [f"{len(g.levels):,} levels of {g.name}" for g in self.rows.groupings]
+        facts += [term.facts for term in self.rows.structures]
         return "; ".join(filter(None, [*facts, family.meaning]))
 
     def __str__(self) -> str:

@@ -16,6 +16,7 @@ from formulaic.parser.types import ASTNode
 
 from credibly.errors import InputError
 from credibly.modeling.formula.bars import MISPLACED, QUOTED, Bar, take_bars
+from credibly.modeling.formula.terms.calls import SIGNATURES, read_arguments
 from credibly.modeling.spelling import NAME, spell
 
 MOST_CHARACTERS = 10_000
@@ -67,6 +68,23 @@ class GroupTerm:
 
 
 @dataclass(frozen=True)
+class Call:
+    """A term with effects of its own, such as `rw2(time, cyclic=True)`."""
+
+    function: str
+    inputs: tuple[Factor, ...]
+    options: Mapping[str, Any] = field(compare=False)
+
+    @property
+    def name(self) -> str:
+        return f"{self.function}({','.join(factor.name for factor in self.inputs)})"
+
+    @property
+    def graph(self) -> str | None:
+        return self.options.get("graph")
+
+
+@dataclass(frozen=True)
 class Formula:
     """A response and its predictors.
 
@@ -79,6 +97,7 @@ class Formula:
     offsets: tuple[Factor, ...]
     groups: tuple[GroupTerm, ...]
     mentioned: tuple[str, ...]
+    calls: tuple[Call, ...] = ()
 
     @property
     def factors(self) -> list[Factor]:
@@ -87,9 +106,16 @@ class Formula:
         return list(dict.fromkeys(factor for term in terms for factor in term))
 
     @property
+    def curves(self) -> list[Factor]:
+        """The times and inputs of the calls, which are numbers."""
+        return [factor for call in self.calls if call.graph is None for factor in call.inputs]
+
+    @property
     def predictors(self) -> list[str]:
         """The columns right of `~`."""
-        return columns_of([*self.factors, *self.offsets, *(f for g in self.groups for f in g.by)])
+        groups = (factor for group in self.groups for factor in group.by)
+        inputs = (factor for call in self.calls for factor in call.inputs)
+        return columns_of([*self.factors, *self.offsets, *groups, *inputs])
 
     @property
     def columns(self) -> list[str]:
@@ -139,15 +165,30 @@ def parse(text: str) -> Formula:
             f"Cannot read the formula {text!r}: {_unmask(cause.rstrip('.'), columns)}. {_EXAMPLE}"
         ) from None
     offsets = {t: a[0] for t in terms if len(t) == 1 == len(a := t[0].arguments_of("offset") or [])}
-    terms = tuple(term for term in terms if term not in offsets)
+    calls = {t: call for t in terms if len(t) == 1 and (call := _call(t[0]))}
+    terms = tuple(term for term in terms if term not in offsets and term not in calls)
+    if calls and not terms:
+        raise InputError(f"{next(iter(calls.values())).name} needs an intercept. Take out the 0.")
     if not terms:
         raise InputError("The formula has no term. Write y ~ 1 for an intercept alone.")
+    graphs = {call.graph for call in calls.values()}
+    mentioned = tuple(name for name in columns.values() if name not in graphs)
     formula = Formula(
-        response, terms, tuple(offsets.values()), tuple(groups), tuple(columns.values())
+        response, terms, tuple(offsets.values()), tuple(groups), mentioned, tuple(calls.values())
     )
-    if response in formula.factors or any(response in group.by for group in groups):
+    others = [*(group.by for group in groups), *(call.inputs for call in formula.calls)]
+    if response in formula.factors or any(response in factors for factors in others):
         raise InputError(f"{response.name!r} is on both sides of ~. Remove it from the right.")
     return formula
+
+
+def _call(factor: Factor) -> Call | None:
+    match factor.tree:
+        case ast.Call(func=ast.Name(id=function)) if function in SIGNATURES:
+            nodes, options = read_arguments(function, factor.tree, factor.name, factor.columns)
+            inputs = (_factor(ast.unparse(node), factor.columns) for node in nodes)
+            return Call(function, tuple(inputs), options)
+    return None
 
 
 def _terms(codes: list[list[str]], columns: Mapping[str, str]) -> tuple[Term, ...]:

@@ -61,7 +61,7 @@ class Table:
 
     def complete(self, names: list[str]) -> tuple["Table", list[str]]:
         """The named columns without the rows that miss a value, and a caution if any did."""
-        cells = pd.DataFrame({name: self._column(name) for name in names})
+        cells = pd.DataFrame({name: self.column(name) for name in names})
         missing = cells.isna().to_numpy()
         dropped = missing.any(axis=1)
         cells.index = self.frame.index
@@ -116,7 +116,8 @@ class Table:
             raise unknown("column", name, filter(None, header))
         return header.index(name)
 
-    def _column(self, name: str) -> pd.Series:
+    def column(self, name: str) -> pd.Series:
+        """Its cells, with no spaces around them, and NaN where a value is missing."""
         position = self.locate(name)
         for (label, column), formula in self.formulas.items():
             if column == position:

@@ -1,0 +1,107 @@
+"""One term's share in the rough approximation of a posterior, which only sets the coordinates."""
+
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from credibly.modeling.formula.columns import Array
+from credibly.modeling.formula.families.base import Estimate
+from credibly.modeling.formula.priors import Priors
+from credibly.modeling.formula.scalars import Scalar, estimated, locate
+from credibly.modeling.formula.terms.structure import Placed
+from credibly.modeling.latent.blocks import Hyperparameter
+from credibly.modeling.latent.field import LatentField, Response
+
+_LONGEST_STEP, _LEAST_CURVATURE, _NUDGE = 1.5, 0.5, 0.1
+
+
+def _start(placed: Placed, name: str, priors: Priors) -> Scalar:
+    start, prior = placed.structure.parameters[name].start, priors.others[name]
+    if name not in priors.given:
+        return Scalar(prior, start)
+    if hasattr(placed.structure.parameters[name].prior.support, "upper_bound"):
+        found = locate(name, prior, np.zeros_like)[0]
+    else:
+        found = estimated(name, prior, Estimate(np.exp(start), 2.0), is_given=True)
+    return replace(found, spread=min(found.spread, 1.0))
+
+
+class RoughTerm:
+    """Its field is about `mode + response @ (weights - mean)`, given all other effects.
+
+    Attributes:
+        given: The prior, at typical values of its parameters.
+        information: Of each row, less what later terms take.
+        pull: Of each row on the field, were the coefficients and all effects up to these 0.
+        variances: Of each row's share of the linear predictor.
+    """
+
+    response: Array
+    information: Array
+    pull: Array
+
+    def __init__(self, placed: Placed, priors: Priors) -> None:
+        self.placed, rows = placed, placed.design.shape[0]
+        self._starts = {name: _start(placed, name, priors) for name in placed.structure.parameters}
+        self.field = LatentField(
+            [placed.block],
+            {name: Hyperparameter(scalar) for name, scalar in self._starts.items()},
+            lambda _: Response(np.zeros_like, 0.0),
+            rows=rows,
+            reported=(),
+            is_log_concave=True,
+        )
+        self.given = self.field.given(np.zeros(len(self._starts)))
+        self.mode, self.variances = np.zeros(self.field.size), np.zeros(rows)
+        self._spreads, self._reach = np.ones(len(self._starts)), _LONGEST_STEP
+        self._last_step = np.zeros(len(self._starts))
+
+    @property
+    def scalars(self) -> dict[str, Scalar]:
+        """No narrower than their last step, which is long if the search was cut short."""
+        spreads = np.maximum(self._spreads, np.abs(self._last_step))
+        return {
+            name: Scalar(s.prior, float(s.centre + s.spread * at), float(s.spread * spread))
+            for (name, s), at, spread in zip(
+                self._starts.items(), self.given.point, spreads, strict=True
+            )
+        }
+
+    def tune(self, information: Array, score: Array) -> float:
+        """One of Newton's steps on the evidence of normal rows. Returns its length in sds."""
+        pull = self.field.gather(score + information * self.field.etas(self.mode))
+
+        def height(nudge: Array) -> Any:
+            given = self.field.given(self.given.point + _NUDGE * nudge)
+            normal = given.normal(information)
+            return given.log_constant(normal) + pull @ normal.solve(pull) / 2
+
+        units = np.eye(len(self._starts))
+        try:
+            level = height(0 * units[0])
+            up, down = (np.array([height(sign * unit) for unit in units]) for sign in (1, -1))
+            curvature = np.diag(2 * level - up - down)
+            for a, b in combinations(range(len(units)), 2):
+                curvature[b, a] = up[a] + up[b] - level - height(units[a] + units[b])
+            sizes, axes = np.linalg.eigh(curvature / _NUDGE**2)
+        except np.linalg.LinAlgError:
+            return 0.0
+        covariance = axes / np.maximum(np.abs(sizes), _LEAST_CURVATURE) @ axes.T
+        step = covariance @ (up - down) / (2 * _NUDGE)
+        if not np.isfinite(step).all():
+            return 0.0
+        if step @ self._last_step < 0:
+            self._reach /= 2
+        self._last_step = step / max(1, np.abs(step).max() / self._reach)
+        self._spreads = np.sqrt(np.diag(covariance))
+        self.given = self.field.given(self.given.point + self._last_step)
+        return float(np.abs(self._last_step / self._spreads).max())
+
+    def linearise(self, information: Array, score: Array, columns: Array) -> Array:
+        """Sets `response`, to the weights of `columns`. Returns the step at fixed weights."""
+        self.information, normal = information, self.given.normal(information)
+        self.response = -normal.solve(self.field.gather(information * columns.T)).T
+        self.variances = normal.row_variances
+        return normal.solve(self.field.gather(score) - self.given.prior.times(self.mode))
