@@ -12,8 +12,8 @@ from credibly.methods.latent.surface import NoPosterior, Surface, find_peak
 from credibly.methods.method import Run
 from credibly.methods.numerics import Floats
 
-_REACH, _REACH_IN_SDS, _HOME = 3.0, 5.0, 2.5
-_WORK_FOR_ALL_CORNERS = 10_000
+_HOME, _DISTANCES = 2.5, np.geomspace(2.5, 1e4, 60)  # in posterior standard deviations
+_PRIOR_DEPTH, _PROBES, _WORK_TO_CLIMB = 2.0, 5, 10_000
 _FIELD_STARTS = 8
 _TELLING = 0.1  # the odds of a mode times its squared distance in sds, which it adds to a variance
 
@@ -21,6 +21,31 @@ _TELLING = 0.1  # the odds of a mode times its squared distance in sds, which it
 class OtherMode(NamedTuple):
     log_odds: float
     names: list[str]
+
+
+def _prior_edges(mixture: Mixture) -> Floats:
+    """Along each coordinate, the offsets below and above the mean at which its prior dies away."""
+    (mean, sd), size = mixture.moments, len(mixture.cell)
+    offsets = np.multiply.outer([-1, 1], np.outer(sd, _DISTANCES))
+    points = mean + offsets[..., None] * np.eye(size)[:, None]
+    levels = mixture.model.constrain(points.reshape(-1, size))[0].reshape(offsets.shape)
+    has_fallen = ~(levels > np.maximum.accumulate(levels, axis=2) - _PRIOR_DEPTH)
+    last = np.where(has_fallen.any(axis=2), has_fallen.argmax(axis=2), -1)
+    return np.take_along_axis(offsets, last[..., None], axis=2)[..., 0]
+
+
+def _starts(surface: Surface, mixture: Mixture) -> Iterator[Floats]:
+    """On the way to some corners of the prior: wherever the density rises again."""
+    (below, above), mean, model = _prior_edges(mixture), mixture.moments[0], mixture.model
+    # Two scales often trade one for the other, so the first corners move them opposite ways.
+    odd = np.arange(surface.size) % 2 == 1
+    corners = [np.where(odd, below, above), np.where(odd, above, below)]
+    if surface.size == 2 and model.size + model.rows < _WORK_TO_CLIMB:
+        yield from mean + corners
+    for corner in corners + [below, above] * (surface.size > 1):
+        points = mean + np.outer(np.arange(1, _PROBES + 1) / _PROBES, corner)
+        heights = np.array([np.inf, *map(surface.height, points), -np.inf])
+        yield from points[(heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])]
 
 
 def _of_hyperparameters(surface: Surface, mixture: Mixture) -> Iterator[OtherMode]:
@@ -31,15 +56,9 @@ def _of_hyperparameters(surface: Surface, mixture: Mixture) -> Iterator[OtherMod
         is_covered = (np.abs(held - point) <= mixture.cell).all(axis=1).any()
         return bool(is_covered or (np.abs(point - mean) < _HOME * sd).all())
 
-    # Two scales often trade one for the other, so the first starts move them opposite ways.
-    signs = [(-1.0) ** np.arange(surface.size)]
-    if surface.size == 2 and model.size + model.rows < _WORK_FOR_ALL_CORNERS:
-        signs.append(np.ones(2))
-    for offset in np.concatenate([signs, np.negative(signs)]):
+    for start in _starts(surface, mixture):
         with suppress(NoPosterior):
-            peak = find_peak(
-                surface, mean + offset * np.maximum(_REACH, _REACH_IN_SDS * sd), is_known
-            )
+            peak = find_peak(surface, start, is_known)
             volume = -np.linalg.slogdet(peak.curvature / (2 * np.pi))[1] / 2
             odds, distances = peak.height + volume - mixture.log_evidence, (peak.point - mean) / sd
             if not is_known(peak.point) and odds + np.log(max(distances**2)) > np.log(_TELLING):
