@@ -1,0 +1,97 @@
+"""From a user's table to standardised ratings in sparse matrices."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from credibly.errors import InputError
+from credibly.factorization.ids import Ids
+from credibly.factorization.model import Cells
+from credibly.factorization.moments import Codes
+from credibly.methods.numerics import Floats
+from credibly.modeling.formula.columns import number, quote
+from credibly.modeling.formula.table import IN_PYTHON, Table, as_table
+
+
+class Catalogue(NamedTuple):
+    """What a fit remembers of its table.
+
+    Attributes:
+        starts, rated: The items that user `u` rated are `rated[starts[u]:starts[u + 1]]`.
+        centre, scale: The mean and sd of the ratings.
+    """
+
+    users: Ids
+    items: Ids
+    starts: Codes
+    rated: Codes
+    ratings: int
+    centre: float
+    scale: float
+
+
+def read_ratings(data: Any) -> tuple[Catalogue, Cells, list[str]]:
+    """With cautions about rows that were dropped or repeat a pair."""
+    table, cautions = as_table(data).complete(["user", "item", "rating"])
+    values, centre, scale = _standardised(_numbers(table))
+    (users, rows), (items, columns) = Ids.read(table, "user"), Ids.read(table, "item")
+    cells = Cells.of(rows, columns, values)
+    if repeats := len(values) - cells.counts.nnz:
+        cautions.append(_repeated(table, rows * len(items) + columns, repeats))
+    pattern = cells.counts
+    catalogue = Catalogue(users, items, pattern.indptr, pattern.indices, len(values), centre, scale)
+    return catalogue, cells, cautions
+
+
+def read_pairs(data: Any, catalogue: Catalogue) -> tuple[Codes, Codes, pd.Index]:
+    """The codes of each row's user and item, and the index for an answer."""
+    table = as_table(data)
+    given = table.frame.iloc[:, [table.locate("user"), table.locate("item")]]
+    index = given.index if table.path is None else pd.RangeIndex(len(given))
+    if given.empty:
+        return np.empty(0, np.intp), np.empty(0, np.intp), index
+    pairs = table.complete(["user", "item"])[0].frame
+    if len(pairs) < len(given):
+        first = np.append(given.index[: len(pairs)] != pairs.index, True).argmax()
+        raise InputError(
+            f"The user or the item is missing in {table.row(int(first))}. Fill it in: any id that "
+            "the fit never saw stands for a new one."
+        )
+    return catalogue.users.find(pairs["user"]), catalogue.items.find(pairs["item"]), index
+
+
+def _numbers(table: Table) -> Floats:
+    cells = table.frame["rating"]
+    if cells.dtype.kind in "biuf":
+        values = cells.to_numpy(np.float64)
+    else:
+        codes, words = pd.factorize(cells)
+        values = np.array([number(str(word).replace("\u2212", "-")) for word in words])[codes]
+    if (unusable := ~np.isfinite(values)).any():
+        raise InputError(
+            f"'rating' has {quote(table, 'rating', int(unusable.argmax()))}, which is not a finite "
+            "number. Write a plain number such as 3.5, with a point and no unit, or leave the cell "
+            f"empty.{f' {IN_PYTHON}' if table.path else ''}"
+        )
+    return values
+
+
+def _standardised(values: Floats) -> tuple[Floats, float, float]:
+    if values.min() == values.max():
+        raise InputError(
+            f"Every rating is {values[0]:g}, so there is nothing to learn. Give ratings that "
+            "differ. For clicks or purchases, add pairs that did not happen, with a rating of 0."
+        )
+    extent = np.abs(values).max()
+    values = values / extent  # so that no square overflows
+    centre, scale = values.mean(), values.std()
+    return (values - centre) / scale, float(centre * extent), float(scale * extent)
+
+
+def _repeated(table: Table, pairs: Codes, repeats: int) -> str:
+    first = int(pd.Index(pairs).duplicated().argmax())
+    return (
+        f"{repeats:,} of {len(pairs):,} rows repeat an earlier pair of user and item. The first is "
+        f"{table.row(first)}. Each counts as another noisy rating, so drop any that are copies."
+    )
