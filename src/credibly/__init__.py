@@ -7,10 +7,13 @@ from credibly.errors import CrediblyWarning, InputError
 from credibly.verdict import Verdict
 
 if TYPE_CHECKING:
+    from credibly import models as models
+    from credibly import nodes as nodes
     from credibly.factorization.entry import factorize
     from credibly.fitting.comparison import compare
     from credibly.fitting.entry import fit
     from credibly.fitting.posterior import Posterior, load
+    from credibly.methods.cavi.method import CAVI
     from credibly.methods.ep.method import EP
     from credibly.methods.latent.inla import INLA
     from credibly.methods.mcmc.chees import ChEES
@@ -31,11 +34,13 @@ if TYPE_CHECKING:
     from credibly.modeling.density import from_density
     from credibly.modeling.formula.model import from_formula
     from credibly.modeling.likelihood import from_likelihood
+    from credibly.modeling.nodes.model import from_nodes
     from credibly.modeling.numpyro_model import from_numpyro
     from credibly.modeling.pymc.model import from_pymc
 
 __version__ = "0.1.0"
 __all__ = [
+    "CAVI",
     "EP",
     "HMC",
     "INLA",
@@ -64,6 +69,7 @@ __all__ = [
     "from_density",
     "from_formula",
     "from_likelihood",
+    "from_nodes",
     "from_numpyro",
     "from_pymc",
     "load",
@@ -72,6 +78,7 @@ __all__ = [
 # Imported on first use, so that `import credibly` and `credibly --help` load no JAX.
 _HOMES = {
     "MAP": "methods.variational.laplace",
+    "CAVI": "methods.cavi.method",
     "EP": "methods.ep.method",
     "INLA": "methods.latent.inla",
     "ChEES": "methods.mcmc.chees",
@@ -96,17 +103,21 @@ _HOMES = {
     "from_density": "modeling.density",
     "from_formula": "modeling.formula.model",
     "from_likelihood": "modeling.likelihood",
+    "from_nodes": "modeling.nodes.model",
     "from_numpyro": "modeling.numpyro_model",
     "from_pymc": "modeling.pymc.model",
     "load": "fitting.posterior",
 }
+_NAMESPACES = ("models", "nodes")
 
 
 def __getattr__(name: str) -> Any:
+    if name in _NAMESPACES:
+        return import_module(f"credibly.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'credibly' has no attribute {name!r}")
     return getattr(import_module(f"credibly.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    return [*__all__, *_NAMESPACES]

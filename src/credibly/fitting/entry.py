@@ -7,11 +7,12 @@ from typing import Any
 from credibly.common.atomic import check_writable
 from credibly.common.options import check_integer
 from credibly.errors import InputError
-from credibly.fitting.escalation import automatic
+from credibly.fitting import conjugate, escalation
 from credibly.fitting.posterior import Posterior
 from credibly.fitting.solver import solver_for
 from credibly.methods.method import Method
-from credibly.methods.registry import check_is_model, configured, usual_sampler
+from credibly.methods.registry import check_is_model, configured, usual_method
+from credibly.modeling.protocols import Conjugate
 
 
 def fit(
@@ -37,7 +38,8 @@ def fit(
         progress: Whether to show a bar. By default it is shown on a terminal.
         checkpoint: A file to save the run in as it goes, and to resume it from if it exists.
         options: The method's options, such as `chains` and `draws`. `"auto"` takes `budget`, in
-            seconds; an option of the model's usual sampler, `"nuts"` if it can be, selects that.
+            seconds; an option of the model's usual method selects that: `"cavi"` for nodes,
+            and else `"nuts"` if it can be.
     """
     budget = options.pop("budget", None) if method == "auto" else None
     # An option of the sampler, a checkpoint or the lack of a verdict leaves nothing to choose.
@@ -55,9 +57,10 @@ def fit(
         check_writable(path)
     with solver_for(model, int(seed), check, progress, path) as solver:
         if is_open:
-            outcome = automatic(solver, budget)
+            choose = conjugate.automatic if isinstance(model, Conjugate) else escalation.automatic
+            outcome = choose(solver, budget)
         else:
-            chosen = chosen or configured(usual_sampler(solver.target), options)
+            chosen = chosen or configured(usual_method(solver.target), options)
             outcome = solver.judged(solver.solve(chosen))
     outcome.warn()
     return Posterior(*outcome, model)

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from credibly.common.atomic import check_writable
 from credibly.common.options import as_path, check_integer
 from credibly.errors import InputError, listed, unknown
+from credibly.fitting import conjugate, escalation
 from credibly.fitting.compress import compress
 from credibly.fitting.display import display, log_evidence_error, table
-from credibly.fitting.escalation import refine
 from credibly.fitting.solver import Outcome, solver_for
 from credibly.fitting.summary import summarise
 from credibly.fitting.update import update
-from credibly.modeling.protocols import Borrowing, Density, Predicting
+from credibly.modeling.protocols import Borrowing, Conjugate, Density, Predicting, Scoring
 from credibly.modeling.tracing import variable_shapes
 from credibly.results import axes, storage
 from credibly.results.compression import Compressed
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PREDICTION_KINDS = ("response", "mean")
+_DRAWS_TO_SCORE = 256
 
 
 class _Draws(Mapping[str, NDArray[Any]]):
@@ -173,7 +174,8 @@ class Posterior:
             raise unknown("kind", kind, PREDICTION_KINDS)
         check_integer("seed", seed, 0)
         if not isinstance(model := self._fitted("predict"), Predicting):
-            raise InputError("Only a model from from_formula or from_numpyro can predict.")
+            hint = " Try responsibilities or log_predictive." * isinstance(model, Scoring)
+            raise InputError(f"Only a model from from_formula or from_numpyro can predict.{hint}")
         if not groups:
             if not hasattr(model, "without_groups"):
                 raise InputError("groups=False is only for a model from from_formula.")
@@ -181,6 +183,32 @@ class Posterior:
         rng, leading = np.random.default_rng(seed), next(iter(self.draws.values())).shape[:2]
         found = model.predict(self._result.pooled(), new_data, kind == "mean", rng)
         return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), found)
+
+    def _scoring(self, purpose: str) -> Scoring:
+        if not isinstance(model := self._fitted(purpose), Scoring):
+            raise InputError(f"{purpose} is only for a model from from_nodes or credibly.models.")
+        return model
+
+    def responsibilities(self, new_data: Any = None) -> NDArray[np.float64]:
+        """The probability `(row, component)` of each row's hidden label, for a model of nodes.
+
+        For `models.topics`, it is each document's expected shares of the topics.
+
+        Args:
+            new_data: Rows as the model's maker took them; for `from_nodes`, a model of the same
+                nodes on the new rows. Without it, the fitted rows.
+        """
+        draws = self._result.pooled(_DRAWS_TO_SCORE)
+        return self._scoring("responsibilities").responsibilities(draws, new_data)
+
+    def log_predictive(self, new_data: Any = None) -> NDArray[np.float64]:
+        """The log of each row's posterior predictive density, for a model of nodes.
+
+        For `models.topics`, it is a lower bound for each document, given the mean topics.
+        `new_data` is as for `responsibilities`.
+        """
+        draws = self._result.pooled(_DRAWS_TO_SCORE)
+        return self._scoring("log_predictive").log_predictive(draws, new_data)
 
     def refine(self, *, budget: float | None = None, progress: bool | None = None) -> "Posterior":
         """A posterior with a good verdict, by the cheapest `route`; this one if it has that.
@@ -196,6 +224,7 @@ class Posterior:
             return self
         model, seed = self._fitted("refine"), self._result.record.get("seed", 0)
         with solver_for(model, seed, True, progress, None) as solver:
+            refine = conjugate.refine if isinstance(model, Conjugate) else escalation.refine
             outcome = refine(solver, Outcome(self._result, self._verdict), budget)
         outcome.warn()
         return Posterior(*outcome, model)

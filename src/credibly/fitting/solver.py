@@ -14,7 +14,7 @@ from credibly.methods.numerics import numerics
 from credibly.methods.registry import check_suits
 from credibly.methods.target import Target
 from credibly.results.result import Result
-from credibly.trust import biased, latent, particles, subsampled
+from credibly.trust import biased, conjugate, latent, particles, subsampled
 from credibly.trust.approximations import judge
 from credibly.trust.chains import Examination
 from credibly.trust.unchecked import unchecked
@@ -22,6 +22,8 @@ from credibly.verdict import Verdict
 
 _JUDGES = {
     "latent": latent.judge,
+    "conjugate": conjugate.judge,
+    "conjugate chains": conjugate.judge_chains,
     "biased": biased.judge,
     "particles": particles.judge,
     "subsampled": subsampled.judge,

@@ -4,6 +4,7 @@ from typing import Any
 
 from credibly.common.options import with_options
 from credibly.errors import InputError, listed, unknown
+from credibly.methods.cavi.method import CAVI
 from credibly.methods.ep.method import EP
 from credibly.methods.latent.inla import INLA
 from credibly.methods.mcmc.chees import ChEES
@@ -24,12 +25,11 @@ from credibly.methods.variational.laplace import MAP, Laplace
 from credibly.methods.variational.pathfinder import Pathfinder
 from credibly.methods.variational.svgd import SVGD
 from credibly.methods.variational.vi import VI
-from credibly.modeling.protocols import Density, Differentiable
+from credibly.modeling.protocols import Conjugate, Density, Differentiable
 
 _SAMPLERS = (NUTS, HMC, ChEES, MALA, ULA, Metropolis, Gibbs, SMC, SGLD, SGHMC, Subsampling)
-METHODS: dict[str, Any] = {
-    method.name: method for method in (*_SAMPLERS, MAP, Laplace, Pathfinder, VI, SVGD, INLA, EP)
-}
+_APPROXIMATIONS = (MAP, Laplace, Pathfinder, VI, SVGD, INLA, EP, CAVI)
+METHODS: dict[str, Any] = {method.name: method for method in (*_SAMPLERS, *_APPROXIMATIONS)}
 
 
 def configured(method: Any, options: dict[str, Any]) -> Method:
@@ -91,7 +91,9 @@ def check_suits(method: Method, target: Target) -> None:
     )
 
 
-def usual_sampler(target: Target) -> str:
+def usual_method(target: Target) -> str:
+    if isinstance(target.model, Conjugate):
+        return "cavi"
     if target.model.layout.lattices:
         return "gibbs"
     return "nuts" if target.has_gradient else "metropolis"

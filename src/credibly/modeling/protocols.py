@@ -16,6 +16,7 @@ from credibly.modeling.lattice import Lattice
 
 if TYPE_CHECKING:
     from credibly.modeling.latent.field import LatentField
+    from credibly.modeling.nodes.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,34 @@ def total(terms: Iterable[Term]) -> Any:
 
 Draws = Mapping[str, NDArray[Any]]
 """Each variable on its natural scale, with one leading axis for the draw."""
+
+
+@runtime_checkable
+class Conjugate(Protocol):
+    """A graph of conjugate nodes, whose parameters are arrays `(draw, plate, ...)`.
+
+    Attributes:
+        log_units: What the log density of the data has beyond that in the graph.
+    """
+
+    graph: "Graph"
+    axes: Axes
+    log_units: float
+
+    def report(self, values: Draws) -> dict[str, Any]:
+        """The variables that a posterior shows."""
+
+    def recover(self, draws: Draws) -> dict[str, Any]:
+        """The inverse of `report`."""
+
+
+@runtime_checkable
+class Scoring(Protocol):
+    """Averages over draws for each row: the fitted rows, unless there are `new_data`."""
+
+    def responsibilities(self, draws: Draws, new_data: Any) -> NDArray[np.float64]: ...
+
+    def log_predictive(self, draws: Draws, new_data: Any) -> NDArray[np.float64]: ...
 
 
 class Observations(NamedTuple):

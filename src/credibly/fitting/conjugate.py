@@ -1,0 +1,61 @@
+"""`"auto"` and `refine` for a model of nodes, by steps that compile nothing."""
+
+from credibly.fitting.escalation import _given, _Ladder
+from credibly.fitting.solver import Outcome, Solver
+from credibly.methods.cavi import gibbs
+from credibly.methods.cavi.method import CAVI
+from credibly.modeling.protocols import Conjugate
+
+# `docs/message-passing.md` gives the reason for each.
+_THOROUGH = CAVI(starts=64)
+_WORK_UNASKED, _WORK_TO_REFINE, _SWEEPS_TO_TRY = 4e8, 1e10, 4000
+
+
+class _ConjugateLadder(_Ladder):
+    @property
+    def _model(self) -> Conjugate:
+        assert isinstance(self._solver.target.model, Conjugate)
+        return self._solver.target.model
+
+    @property
+    def _has_ascended(self) -> bool:
+        """Whether a full ascent has been judged, so that another would add nothing."""
+        if not self._best or self._best.verdict.level == "unchecked":
+            return False
+        result = self._best.result
+        return "cavi" in result.route and not result.record["options"].get("batch_size")
+
+    def choose(self) -> None:
+        self._by_ascent()
+        if gibbs.affordable_sweeps(self._model.graph, _WORK_UNASKED) >= _SWEEPS_TO_TRY:
+            self._by_gibbs(_WORK_UNASKED)
+
+    def repair(self) -> None:
+        self._by_ascent()
+        self._by_gibbs(_WORK_TO_REFINE)
+
+    def _by_ascent(self) -> None:
+        if not self._has_ascended:
+            self._attempt("cavi", self._solver.solve(CAVI()))
+        if self._best and self._best.result.record.get("is_outdone"):
+            self._attempt("cavi from more starts", self._solver.solve(_THOROUGH))
+
+    def _by_gibbs(self, allowance: float) -> None:
+        if self._best and not self._is_done:
+            rough = self._best.result.pooled()
+            self._attempt("gibbs", gibbs.sample(self._model, rough, self._solver.run, allowance))
+
+
+def automatic(solver: Solver, budget: float | None) -> Outcome:
+    ladder = _ConjugateLadder(solver, budget, None)
+    result, verdict = ladder.climb(ladder.choose)
+    call = {**result.call, "method": "auto", "options": _given(budget)}
+    return Outcome(result.noting(call=call), verdict)
+
+
+def refine(solver: Solver, first: Outcome, budget: float | None) -> Outcome:
+    resumed = Outcome(first.result.noting(interrupted=False), first.verdict)
+    ladder, call = _ConjugateLadder(solver, budget, resumed), first.result.call
+    result, verdict = ladder.climb(ladder.repair)
+    call["refinements"] = [*call["refinements"], _given(budget)]
+    return Outcome(result.noting(call=call), verdict)

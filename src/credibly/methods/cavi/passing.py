@@ -1,0 +1,78 @@
+"""Variational message passing on a graph of nodes (Winn and Bishop 2005)."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from credibly.methods.cavi.ascent import Arrays, Factors, Sweep
+from credibly.methods.numerics import Floats
+from credibly.modeling.nodes.graph import Graph
+
+_MOST_SETTLING, _SETTLED = 100, 0.01  # in rows that change their label, for each unit
+
+
+def expected(graph: Graph, naturals: Arrays) -> tuple[Factors, Arrays]:
+    """Also the entropy of each factor."""
+    found = {name: graph.parameters[name].family.expected(x) for name, x in naturals.items()}
+    moments = {name: pair[0] for name, pair in found.items()}
+    return Factors(naturals, moments), {name: pair[1].sum(axis=1) for name, pair in found.items()}
+
+
+def updated(graph: Graph, factors: Factors, shares: Floats, names: Iterable[str]) -> Factors:
+    """Each of `names` in turn, given the others and the `shares` of each row's label."""
+    naturals, moments, labelling = (
+        {**factors.naturals},
+        {**factors.moments},
+        graph.labelling(shares),
+    )
+    for name in names:
+        naturals[name] = graph.natural(name, moments, labelling)
+        moments[name] = graph.parameters[name].family.expected(naturals[name])[0]
+    return Factors(naturals, moments)
+
+
+def sweep(graph: Graph, naturals: Arrays) -> Sweep:
+    factors, entropies = expected(graph, naturals)
+    shares, of_rows = graph.assign(factors.moments)
+    bound = graph.total(factors.moments, of_rows, entropies)
+    return Sweep(factors, updated(graph, factors, shares, graph.order), bound, shares)
+
+
+def at_priors(graph: Graph) -> Factors:
+    naturals: dict[str, Floats] = {}
+    moments: dict[str, Floats] = {}
+    for name, factor in graph.parameters.items():
+        naturals[name] = graph.prior(name, moments)
+        moments[name] = factor.family.expected(naturals[name])[0]
+    return Factors(naturals, moments)
+
+
+def settled(graph: Graph, shared: Factors) -> Factors:
+    """With the local parameter fitted afresh to these rows, given the others."""
+    if not (name := graph.local):
+        return shared
+    assert graph.labels
+    family, link = graph.parameters[name].family, graph.labels.parents[0]
+    natural = prior = graph.prior(name, shared.moments)
+    moments = {**shared.moments, name: np.zeros_like(prior)}
+    # The rows' likelihoods stay as they are, so each round only reweighs them.
+    likelihoods = graph.assign(moments)[0].swapaxes(1, 2).copy()[:, None]
+    counts = 1.0 if graph.counts is None else graph.counts[:, None]
+    for _ in range(_MOST_SETTLING):
+        odds = np.exp(moments[name] - moments[name].max(axis=-1, keepdims=True))
+        shares = likelihoods * link.forward({name: odds})
+        shares *= counts / shares.sum(axis=-1, keepdims=True)
+        before, natural = natural, prior + link.backward(shares, name, moments)
+        moments[name] = family.expected(natural)[0]
+        if np.abs(natural - before).mean() < _SETTLED:
+            break
+    return Factors({**shared.naturals, name: natural}, moments)
+
+
+def carried(graph: Graph, naturals: Arrays) -> Arrays:
+    """From a fit to other rows of the same model."""
+    return settled(graph, expected(graph, {k: naturals[k] for k in graph.shared})[0]).naturals
+
+
+def draw(graph: Graph, naturals: Arrays, count: int, rng: np.random.Generator) -> Arrays:
+    return {k: graph.parameters[k].family.draw(x, count, rng) for k, x in naturals.items()}

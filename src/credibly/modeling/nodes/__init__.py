@@ -1,0 +1,1 @@
+"""Models made of conjugate nodes, and the messages that pass between them."""
