@@ -13,8 +13,9 @@ from scipy.special import expit, softmax
 
 from credibly.errors import listed
 from credibly.methods.latent.chains import FieldChains
+from credibly.methods.latent.component import Component
 from credibly.methods.latent.conditional import corrected_laplace
-from credibly.methods.latent.mixture import Component, Mixture
+from credibly.methods.latent.mixture import Mixture
 from credibly.methods.latent.nested import integrate
 from credibly.methods.latent.search import other_mode
 from credibly.methods.latent.surface import NoPosterior
@@ -41,7 +42,7 @@ _WEIGHTY = -2.5  # log odds
 
 
 class _Drawer:
-    """Hands out the chains' states in turn, as fields, and keeps their log weights."""
+    """Hands out the chains' states in turn, as shifts, and keeps their log weights."""
 
     def __init__(self, chains: FieldChains, run: Run) -> None:
         self._chains, self._run, self._used = chains, run, len(chains.noise)
@@ -58,9 +59,9 @@ class _Drawer:
             noises.append(chains.noise[taken])
             levels.append(chains.log_weights[taken])
             self._used, count = taken.stop, count - len(noises[-1])
-        fields = component.fields(noise := np.concatenate(noises))
-        self.log_weights.append(component.log_weights(noise, fields) - np.concatenate(levels))
-        return fields
+        shifts = component.normal.colour(np.concatenate(noises))
+        self.log_weights.append(component.log_weights(shifts) - np.concatenate(levels))
+        return shifts
 
 
 class _LatentCheck(Check):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from credibly.methods.latent.mixture import Component
+from credibly.methods.latent.component import Component
 from credibly.methods.numerics import Floats
 
 _FIRST_STEPS, _MOST_STEPS = 2, 32
@@ -46,9 +46,9 @@ class FieldChains:
     def _state(self, noise: Floats, *, weighed: bool = True) -> tuple[Floats, Floats]:
         """The log weights, if `weighed`, and their gradients."""
         if len(self._components) == 1:
-            return _state(self._components[0], noise, weighed)
+            return self._components[0].in_noise(noise, weighed)
         levels, forces = map(
-            np.array, zip(*(_state(c, noise, True) for c in self._components), strict=True)
+            np.array, zip(*(c.in_noise(noise, True) for c in self._components), strict=True)
         )
         shares = np.exp(levels - (total := np.logaddexp.reduce(levels)))[..., None]
         return total, np.sum(shares * forces, axis=0, where=shares > 0)
@@ -72,14 +72,6 @@ class FieldChains:
         self._forces = np.where(moves[:, None], forces, self._forces)
         self.log_weights = np.where(moves, log_weights, self.log_weights)
         self._accepted.append(chances.mean())
-
-
-def _state(component: Component, noise: Floats, weighed: bool) -> tuple[Floats, Floats]:
-    given, fields = component.given, component.fields(noise)
-    slopes = given.response.slopes(given.field.etas(fields))
-    gradients = given.field.gather(slopes) - given.prior.times(fields)
-    forces = component.normal.whiten_gradient(gradients) + noise
-    return component.log_weights(noise, fields) if weighed else np.zeros(0), forces
 
 
 def _energy(noise: Floats, momenta: Floats) -> Floats:

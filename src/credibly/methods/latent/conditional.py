@@ -12,8 +12,8 @@ from credibly.modeling.latent.normal import FieldNormal
 
 _MOST_STEPS, _MOST_HALVINGS = 100, 40
 # Squared lengths of a step, in posterior standard deviations.
-_SAFE, _CLOSE, _ARRIVED = 1e-4, 1e-6, 1e-14
-_SLOW = 0.02  # a step that shrinks less than this calls for a new factorisation
+_SAFE, _ARRIVED = 1e-2, 1e-7
+_SLOW = 0.05  # a step that shrinks less than this calls for a new factorisation
 _NODES, _CORRECTIONS = 13, 2
 _LEAST_VARIANCE = 1e-200
 
@@ -62,10 +62,9 @@ def mode(given: Given, start: Floats | None) -> Floats:
             break
         share = 1.0 if length < _SAFE else _share_to_take(given, field, step)
         field = field + share * step
-        is_slow = length > _SLOW * last
-        if length < _ARRIVED or not share or (is_slow and length < _CLOSE and length >= last):
+        if length < _ARRIVED or not share or last <= length < _ARRIVED * 1e3:
             return field  # or as near as rounding allows
-        normal, last = None if share < 1 or (is_slow and length > _CLOSE) else normal, length
+        normal, last = None if share < 1 or length > _SLOW * last else normal, length
     if last < _SAFE:
         return field
     raise np.linalg.LinAlgError("Newton's method found no mode of the field.")

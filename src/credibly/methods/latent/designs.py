@@ -14,8 +14,8 @@ from credibly.methods.latent.surface import Peak, Surface
 from credibly.methods.numerics import Floats
 
 # `docs/inla.md` gives the reason for each.
-_STEP, _LONGEST_STEP = 0.9, 1.5
-_DEPTH, _MOST_GRID_POINTS = 7.0, 1500
+_STEP, _LONGEST_STEP = 1.0, 1.5
+_DEPTH, _MOST_GRID_POINTS = 6.0, 1500
 _RADIUS = 1.1
 _FEWEST_POINTS, _MOST_POINTS, _WORK = 64, 128, 1e6
 _WIDENING, _ROUNDS = 1.1, 3

@@ -3,37 +3,21 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
+from credibly.methods.latent.component import Component
 from credibly.methods.latent.conditional import Conditional
 from credibly.methods.numerics import Floats
 from credibly.methods.weights import resampled
-from credibly.modeling.latent.field import Given, LatentField
-from credibly.modeling.latent.normal import FieldNormal
+from credibly.modeling.latent.field import LatentField
 
 _BATCH_NUMBERS = 2_000_000
 _SMALL = 1500  # a field and its rows, whose factorisations are all kept for the check
 
 
-class Component(NamedTuple):
-    conditional: Conditional
-    given: Given
-    normal: FieldNormal
-
-    def fields(self, noise: Floats) -> Floats:
-        return self.conditional.mean + self.normal.colour(noise)
-
-    def log_weights(self, noise: Floats, fields: Floats) -> Floats:
-        """The log of the posterior over this part of the mixture, but for a common constant."""
-        heights = self.given.height(fields, self.given.field.etas(fields))
-        constant = self.given.log_constant(self.normal) - self.conditional.height
-        return heights + np.einsum("dn,dn->d", noise, noise) / 2 + constant
-
-
-Noise = Callable[[Component, int], Floats]
-"""Gives so many draws of the field."""
+Source = Callable[[Component, int], Floats]
+"""Gives so many shifts of the field."""
 
 
 @dataclass(frozen=True)
@@ -80,9 +64,7 @@ class Mixture:
     def component(self, number: int) -> Component:
         if number in self._kept:
             return self._kept[number]
-        conditional = self.conditionals[number]
-        given = self.model.given(conditional.point)
-        component = Component(conditional, given, given.normal(conditional.weights))
+        component = Component(self.model, self.conditionals[number])
         if self.model.size + self.model.rows <= _SMALL:
             self._kept[number] = component
         return component
@@ -101,14 +83,14 @@ class Mixture:
                 yield component, slice(first, min(first + self.batch, start + count))
 
     def draw(
-        self, places: np.ndarray, rng: np.random.Generator, source: Noise
+        self, places: np.ndarray, rng: np.random.Generator, source: Source
     ) -> dict[str, Floats]:
         """Of each variable, with the draw first. The `n`-th that is made goes to `places[n]`."""
         numbers = np.sort(resampled(self.shares, len(places), rng))
         values = self.model.constrain(self._smoothed(self.points[numbers], rng))[1]
         draws: dict[str, Floats] = {}
         for component, run in self._runs(numbers):
-            fields = source(component, run.stop - run.start)
+            fields = component.conditional.mean + source(component, run.stop - run.start)
             found = self.model.report(fields, {name: x[run] for name, x in values.items()})
             for name, x in found.items():
                 if name not in draws:

@@ -7,8 +7,9 @@ import numpy as np
 
 from credibly.errors import InputError
 from credibly.methods.latent import designs
+from credibly.methods.latent.component import Component
 from credibly.methods.latent.conditional import Solve
-from credibly.methods.latent.mixture import Component, Mixture
+from credibly.methods.latent.mixture import Mixture
 from credibly.methods.latent.surface import NoPosterior, Surface, find_peak
 from credibly.methods.method import Run, plain
 from credibly.methods.numerics import Floats, Stage, stream
@@ -72,11 +73,11 @@ def solve_nested(method: Any, target: Target, run: Run, solve: Solve, design: st
     except NoPosterior as failure:
         raise InputError(f"{method.name!r} cannot fit this model. {failure} Try 'nuts'.") from None
 
-    def fields(component: Component, count: int) -> Floats:
+    def shifts(component: Component, count: int) -> Floats:
         run.progress("Drawing")
-        return component.fields(_noise(rng, count, component.normal.noise_size))
+        return component.normal.colour(_noise(rng, count, component.normal.noise_size))
 
-    draws = mixture.draw(rng.permutation(method.draws), rng, fields)
+    draws = mixture.draw(rng.permutation(method.draws), rng, shifts)
     record = {
         "seed": run.seed,
         "options": plain(method),

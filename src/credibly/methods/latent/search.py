@@ -67,7 +67,8 @@ def _of_hyperparameters(surface: Surface, mixture: Mixture) -> Iterator[OtherMod
 
 
 def _of_field(mixture: Mixture, rng: np.random.Generator) -> Iterator[OtherMode]:
-    home, given, normal = mixture.component(mixture.nearest())
+    component = mixture.component(mixture.nearest())
+    home, given, normal = component.conditional, component.given, component.normal
     own, prior = corrected_laplace(given, home), given.normal(np.zeros_like(home.weights))
     for start in prior.colour(rng.standard_normal((_FIELD_STARTS, prior.noise_size))):
         with suppress(np.linalg.LinAlgError):

@@ -19,7 +19,7 @@ from credibly.modeling.latent.selected import Array
 from credibly.modeling.protocols import Layout
 from credibly.modeling.tracing import tracing
 
-_NUDGE = 1e-3
+_NUDGE, _CHUNK = 1e-3, 1024
 
 
 class Response(NamedTuple):
@@ -135,11 +135,17 @@ class LatentField:
         with tracing():
             return interpreted(trace(self._constrain, (self.layout.size,), final=True))
 
+    @cached_property
+    def _constrain_many(self) -> Callable[..., list[Any]]:
+        with tracing():
+            shape = (_CHUNK, self.layout.size)
+            return interpreted(trace(jax.vmap(self._constrain), shape, final=True))
+
     def constrain(self, points: Array) -> tuple[Array, Values]:
         """The log prior density and the hyperparameters, at each of many points."""
-        with tracing():
-            graph = trace(jax.vmap(self._constrain), points.shape, final=True)
-            log_priors, *values = interpreted(graph)(points)
+        chunks = np.resize(points, (-(-len(points) // _CHUNK), _CHUNK, self.layout.size))
+        found = zip(*map(self._constrain_many, chunks), strict=True)
+        log_priors, *values = (np.concatenate(parts)[: len(points)] for parts in found)
         return log_priors, dict(zip(self.hyperparameters, values, strict=True))
 
     def prior(self, values: Values) -> FieldPrior:

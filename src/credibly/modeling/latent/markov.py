@@ -7,6 +7,7 @@ Vectors lie along the last axis.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -29,6 +30,13 @@ def inverse_root(matrix: Array) -> tuple[Array, float]:
     if failed or not np.isfinite(log_determinant := 2 * np.log(lower.diagonal()).sum()):
         raise np.linalg.LinAlgError("The precision is not positive definite.")
     return dtrtri(lower, lower=1)[0], float(log_determinant)
+
+
+def _refilled(matrix: Any, entries: Array) -> Any:
+    """A constructor's checks would take longer than factoring a small matrix does."""
+    other = copy(matrix)
+    other.data = entries
+    return other
 
 
 def _pairs(design: Any) -> tuple[Indices, Indices, Indices, Array]:
@@ -73,7 +81,10 @@ class MarkovPattern:
             places, np.cumsum(list(map(len, keys[:-1])))
         )
         self._columns, self._rows = np.divmod(distinct, max(self.size, 1))
-        self._starts = np.searchsorted(self._columns, np.arange(self.size + 1))
+        starts = np.searchsorted(self._columns, np.arange(self.size + 1))
+        self._upper = sparse.csc_matrix(
+            (np.ones(len(distinct)), self._rows, starts), (self.size,) * 2
+        )
         shape = (len(distinct), design.shape[0])
         self.from_rows = sparse.csr_array((products, (of_rows, rows)), shape)
         stacked = [
@@ -85,7 +96,7 @@ class MarkovPattern:
 
     def upper(self, entries: Array) -> Any:
         """The upper triangle with these entries, of which none is dropped for being 0."""
-        return sparse.csc_matrix((entries, self._rows, self._starts), (self.size, self.size))
+        return _refilled(self._upper, entries)
 
     @cached_property
     def _mirrored(self) -> Any:
@@ -94,8 +105,7 @@ class MarkovPattern:
         return sparse.csr_array(upper + sparse.triu(upper, 1).T)
 
     def symmetric(self, entries: Array) -> Any:
-        whole = self._mirrored
-        return sparse.csr_array((entries[whole.data - 1], whole.indices, whole.indptr), whole.shape)
+        return _refilled(self._mirrored, entries[self._mirrored.data - 1])
 
     def inverse_entries(self, lower: Any, pivots: Array, order: Indices) -> Array:
         """Those within this pattern, from a factorisation. Each has the same order and fill."""
@@ -108,6 +118,11 @@ class MarkovPattern:
     def outer_entries(self, vectors: Array) -> Array:
         """Those of `vectors.T @ vectors`."""
         return sum((v[self._rows] * v[self._columns] for v in vectors), np.zeros(len(self._rows)))
+
+    @cached_property
+    def to_rows(self) -> Any:
+        """From the entries of a covariance to the variance of each row."""
+        return sparse.csr_array(self.from_rows.T.multiply(self.multiplicities))
 
     @cached_property
     def multiplicities(self) -> Array:
@@ -133,12 +148,19 @@ class MarkovNormal:
         entries[pattern.diagonal[pins]] += pinning
         self.log_determinant = self._factor(entries)
 
+        self._constraints = self._pulls = self._slack = np.zeros((0, size))
+        if len(pins) or len(pattern.constraints):
+            self._constrain(pinning)
+
+    def _constrain(self, pinning: Array) -> None:
+        """Conditions on the constraints, and then lets go of the pins."""
+        pattern, pins = self._pattern, self._pattern.pins
         pulls = self._solve_pinned(pattern.constraints)
         root, log_determinant = inverse_root(pulls @ pattern.constraints.T)
         self._constraints, self._pulls = root @ pattern.constraints, root @ pulls
         self.log_determinant += log_determinant - pattern.log_volume
 
-        units = np.zeros((len(pins), size))
+        units = np.zeros((len(pins), pattern.size))
         units[np.arange(len(pins)), pins] = 1
         slack = self._solve_pinned(units) - self._pulls[:, pins].T @ self._pulls
         root, log_determinant = inverse_root(np.diag(1 / pinning) - slack[:, pins])
@@ -160,8 +182,9 @@ class MarkovNormal:
     def _solve_pinned(self, vectors: Array) -> Array:
         if not vectors.size:
             return vectors
-        rows = vectors.reshape(-1, vectors.shape[-1])
-        return np.array([self._solver.solve(row) for row in rows]).reshape(vectors.shape)
+        if vectors.ndim == 1:
+            return self._solver.solve(vectors)
+        return np.array([self._solver.solve(vector) for vector in vectors])
 
     def solve(self, vectors: Array) -> Array:
         """The covariance times each."""
@@ -214,7 +237,7 @@ class MarkovNormal:
     @property
     def row_variances(self) -> Array:
         """Of the design times a draw."""
-        return (self._covariances * self._pattern.multiplicities) @ self._pattern.from_rows
+        return self._pattern.to_rows @ self._covariances
 
     @property
     def traces(self) -> Array:
