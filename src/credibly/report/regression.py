@@ -49,6 +49,7 @@ def predictor_effects(model: FormulaFit, result: Result) -> list[Section]:
     found = islice(effects(model.specification, result.pooled(_DRAWS)), _MOST_PANELS)
     panels = [Panel(effect.column, partial(_effect, effect, family)) for effect in found]
     where = ", in an average group" if model.specification.rows.groupings else ""
+    where += ", in an average region" if model.specification.graphs else ""
     caption = (
         "The expected response with its 95% interval, as one predictor varies. The others are at "
         f"their median or their commonest level{where}."

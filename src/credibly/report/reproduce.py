@@ -24,6 +24,10 @@ def _keywords(options: Mapping[str, Any]) -> list[str]:
     return [f"{name}={value!r}" for name, value in options.items()]
 
 
+def _graph_files(formula: Mapping[str, Any]) -> dict[str, str | None]:
+    return {name: graph["file"] for name, graph in formula.get("graphs", {}).items()}
+
+
 def in_python(result: Result, formula: Mapping[str, Any] | None) -> str:
     method, options, refinements = _call(result)
     fitting = f"cb.fit({', '.join(['model', repr(method), *_keywords(options)])})"
@@ -38,6 +42,8 @@ def in_python(result: Result, formula: Mapping[str, Any] | None) -> str:
         arguments.append(f"link={formula['link']!r}")
         if priors := formula["priors"]:
             arguments.append(f"priors={priors if all(priors.values()) else 'priors'}")
+        if files := _graph_files(formula):
+            arguments.append(f"graphs={files if all(files.values()) else 'graphs'}")
         making = f"cb.from_formula({', '.join(arguments)})"
     return f"import credibly as cb\nmodel = {making}\npost = {fitting}"
 
@@ -47,6 +53,8 @@ def in_a_shell(result: Result, formula: Mapping[str, Any] | None) -> str | None:
     method, options, refinements = _call(result)
     if not (formula and formula["file"] and all(formula["priors"].values())):
         return None
+    if not all((files := _graph_files(formula)).values()):
+        return None
     if refinements or result.call.get("updates") or options.keys() - set(_WITH_A_FLAG):
         return None
     flags = {"family": formula["family"], "link": formula["link"], "method": method}
@@ -55,4 +63,6 @@ def in_a_shell(result: Result, formula: Mapping[str, Any] | None) -> str | None:
         words += [f"--{flag.replace('_', '-')}", str(value)]
     for name, text in formula["priors"].items():
         words += ["--prior", f"{name}={text}"]
+    for name, file in files.items():
+        words += ["--graph", f"{name}={file}"]
     return shlex.join(words)

@@ -53,13 +53,18 @@ class Effects:
 
 @dataclass(frozen=True)
 class Approximation:
-    """The weights of a basis are about `mean + root @ z`, for standard normal `z`."""
+    """The weights of a basis are about `mean + root @ z`, for standard normal `z`.
+
+    Attributes:
+        of_rows: The part of their precision that the rows give, and no prior of other effects.
+    """
 
     mean: Array
     root: Array
     effects: list[Effects]
     own: dict[str, Estimate]
     terms: list[RoughTerm]
+    of_rows: Array
 
     def marginal(self, row: Array) -> tuple[float, float]:
         """The mean and the sd of `row @ weights`."""
@@ -73,7 +78,7 @@ class Approximation:
         shift = response * (mean - old_mean) / old_sd
         root = self.root - (1 - sd / old_sd) * np.outer(response, direction)
         effects = [replace(e, mode=e.mode + e.response @ shift) for e in self.effects]
-        return Approximation(self.mean + shift, root, effects, self.own, self.terms)
+        return replace(self, mean=self.mean + shift, root=root, effects=effects)
 
 
 def approximate(family: Family, basis: Basis, rows: Rows, priors: Priors) -> Approximation:
@@ -95,11 +100,14 @@ def approximate(family: Family, basis: Basis, rows: Rows, priors: Priors) -> App
                 break
         search.step()
         search.settle_terms()
-    return Approximation(search.weights, search.root, search.effects, search.own, search.terms)
+    return Approximation(
+        search.weights, search.root, search.effects, search.own, search.terms, search.of_rows
+    )
 
 
 class _Search:
     root: Array
+    of_rows: Array
     effects: list[Effects]
 
     def __init__(self, family: Family, basis: Basis, rows: Rows, priors: Priors) -> None:
@@ -190,7 +198,8 @@ class _Search:
             precision += pull @ term.response
             gradient -= pull @ term.mode
             length += np.sqrt(np.mean(left * term.field.etas(steps[-1]) ** 2))
-        precision += (columns.T * information) @ columns
+        self.of_rows = (columns.T * information) @ columns
+        precision += self.of_rows
         jitter = 1e-12 * np.trace(precision) + np.finfo(float).tiny
         upper = linalg.cholesky(precision + jitter * np.eye(size))
         # Adding a very tight prior's precision to the information would round the latter away.

@@ -30,6 +30,7 @@ from credibly.modeling.latent.blocks import Hyperparameter
 from credibly.modeling.protocols import Evaluation, Term
 
 _LEAST_SHARE_OF_NOISE = 0.01
+_MOST_OWED = 1 - 1e-6
 
 
 class Linear(NamedTuple):
@@ -71,12 +72,15 @@ class Predictor:
         self._key = coordinates.take("coefficients", len(maps) - len(self._bounded))
 
         self._root = root = _conditional_root(rough, [maps[name] for name in self._bounded])
+        free = root[:, len(self._bounded) :]
         if rough.effects:
-            free = root[:, len(self._bounded) :]
             free[:] = free @ _separating_rotation(rough.effects, free)
             self._shares = [np.einsum("ali,bli->iab", *[_pull(e, free)] * 2) for e in rough.effects]
             typical = self._variances([e.covariance for e in rough.effects], np)
             self._share_of_noise = np.maximum(1 - typical, _LEAST_SHARE_OF_NOISE)
+        elif rough.terms:
+            free[:] = free @ np.linalg.eigh(free.T @ rough.of_rows @ free)[1]
+        self._owed_to_rows = np.minimum(np.diag(free.T @ rough.of_rows @ free), _MOST_OWED)
         self._groups = [
             GroupEffects(grouping, rough.effects[: k + 1], root, priors, coordinates)
             for k, grouping in enumerate(rows.groupings)
@@ -116,9 +120,13 @@ class Predictor:
         """The data count `weight` times what they did in the approximation."""
         scaled = [group.scales(parts) for group in self._groups]
         terms, w = [term for s in scaled for term in s.evaluation.terms], parts[self._key]
+        variances: Any = 1.0
         if scaled:
             covariances = [jnp.sum(s.factor[:, None] * s.factor, axis=2) for s in scaled]
             variances = self._share_of_noise + self._variances(covariances, jnp)
+        if self._terms:  # which can stand in for the noise, so that its size is in much doubt
+            variances *= 1 + self._owed_to_rows * (1 / weight - 1)
+        if scaled or self._terms:
             w *= jnp.sqrt(variances)
             terms.append(Term("coefficients", 0.5 * jnp.log(variances)))
         bounded = {}

@@ -165,7 +165,7 @@ def parse(text: str) -> Formula:
             f"Cannot read the formula {text!r}: {_unmask(cause.rstrip('.'), columns)}. {_EXAMPLE}"
         ) from None
     offsets = {t: a[0] for t in terms if len(t) == 1 == len(a := t[0].arguments_of("offset") or [])}
-    calls = {t: call for t in terms if len(t) == 1 and (call := _call(t[0]))}
+    calls = {t: call for t in terms if len(t) == 1 and (call := _call(t[0], columns))}
     terms = tuple(term for term in terms if term not in offsets and term not in calls)
     if calls and not terms:
         raise InputError(f"{next(iter(calls.values())).name} needs an intercept. Take out the 0.")
@@ -182,11 +182,11 @@ def parse(text: str) -> Formula:
     return formula
 
 
-def _call(factor: Factor) -> Call | None:
+def _call(factor: Factor, columns: Mapping[str, str]) -> Call | None:
     match factor.tree:
         case ast.Call(func=ast.Name(id=function)) if function in SIGNATURES:
-            nodes, options = read_arguments(function, factor.tree, factor.name, factor.columns)
-            inputs = (_factor(ast.unparse(node), factor.columns) for node in nodes)
+            nodes, options = read_arguments(function, factor.tree, factor.name, columns)
+            inputs = (_factor(ast.unparse(node), columns) for node in nodes)
             return Call(function, tuple(inputs), options)
     return None
 

@@ -18,7 +18,7 @@ def _scaled_inverse(precision):
 class Dense:
     @staticmethod
     def roughness(times, order, period=None):
-        """The sum over each gap or inner point of a divided difference, squared, times its width."""
+        """The sum of each divided difference, squared, times its width."""
         count, total = len(times), 0
         for first in range(count - (0 if period else order)):
             places = np.arange(first, first + order + 1)

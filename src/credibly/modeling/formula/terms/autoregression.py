@@ -25,7 +25,7 @@ class Autoregression(Temporal):
         super().__init__(call, cells, spread, fewest=3)
         self._rho, count = f"{self.name}_rho", len(self.times)
         # A negative correlation has no power but a whole one.
-        self.parameters[self._rho] = Parameter(Persistence(-1.0 * self.is_regular), 1.0)
+        self.parameters[self._rho] = Parameter(Persistence(-1.0 if self.is_regular else 0.0), 1.0)
         self.facts += f", with a step of {self.step:.6g}"
         gaps = self._steps(np.diff(self.times))
         self._gaps, kinds, self._counts = np.unique(gaps, return_inverse=True, return_counts=True)

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from scipy import linalg, sparse
+from numpy.typing import NDArray
+from scipy import sparse
 
 from credibly.modeling.formula.columns import Array
 from credibly.modeling.formula.terms.banded import Band
@@ -19,74 +20,108 @@ from credibly.modeling.formula.terms.rough import RoughTerm
 from credibly.modeling.latent.blocks import Values
 
 MOST_MODES = 1000
-_MOST_FACTORED = {True: 400, False: 100}  # with a basis that the data cannot tell apart, or not
+_MOST_FACTORED = 80
 
 
 class Evidence(NamedTuple):
     """What the rows say of the effects, at some coefficients and earlier effects.
 
     Attributes:
-        score: At effects of 0.
+        base, response: The score at effects of 0, and how it falls with `shift`.
+        taken: What earlier effects take off it, if there are any.
         shift: Of the coefficients' weights from those of the approximation.
         weight: How many times more the rows count than they did in it.
     """
 
-    score: jax.Array
+    base: Array
+    response: Array
+    taken: jax.Array | None
     shift: jax.Array
     weight: Any
+
+    def score(self, matrix: Array | None = None) -> Any:
+        """Times `matrix`, which is applied beforehand where it can be."""
+        if matrix is None:
+            found = self.base - jnp.dot(self.response, self.shift)
+            return found if self.taken is None else found - self.taken
+        if self.taken is not None:
+            return jnp.dot(matrix, self.score())
+        return matrix @ self.base - jnp.dot(matrix @ self.response, self.shift)
 
 
 def _log_standard_normal(x: Any) -> Any:
     return -0.5 * jnp.sum(x**2) - x.size / 2 * np.log(2 * np.pi)
 
 
+class _Basis(NamedTuple):
+    """In units of the typical sds, with the weights that the rows say most of first.
+
+    Attributes:
+        leading: The rows' information between each of those and every weight.
+        diagonal: That of each other weight, with the leading ones integrated out.
+        from_score: From the score of the effects to that of the weights.
+    """
+
+    columns: Array
+    order: NDArray[np.intp]
+    leading: Array
+    diagonal: Array
+    from_score: Array
+
+
 class Spectral:
-    """In a dense basis whose weights are independent under the prior."""
+    """In a dense basis whose weights are independent under the prior.
+
+    A few leading weights get an exact factor, given the others, which get only their diagonal.
+    """
 
     def __init__(self, rough: RoughTerm) -> None:
-        self._rough, self._of = rough, rough.placed.structure
-        self.size = (self._of.mode_count or 0) + self._of.columns.shape[1]
-        self._is_factored = (
-            not self._of.is_scale_family and self.size <= _MOST_FACTORED[not self._of.matrices]
-        )
+        self._rough, of = rough, rough.placed.structure
+        self._of, self.size = of, (of.mode_count or 0) + of.columns.shape[1]
+        # The modes of a field stay nearly orthogonal in the rows. Sines on a wider box do not.
+        is_diagonal = of.is_scale_family or (of.matrices and self.size > _MOST_FACTORED)
+        self._count = 0 if is_diagonal else min(self.size, _MOST_FACTORED)
 
     def _sds(self, values: Values, xp: Any) -> Any:
         of = self._of
         return xp.exp(xp.concatenate([of.log_mode_sds(values, xp), of.log_sds(values, xp)]))
 
     @cached_property
-    def _basis(self) -> tuple[Array, Array, Array]:
-        """In units of the typical sds; with the rows' information, and the map of their score."""
-        of, design = self._of, self._rough.placed.design
-        basis = np.hstack([of.modes, of.columns]) * self._sds(self._rough.given.values, np)
+    def _basis(self) -> _Basis:
+        of, design, count = self._of, self._rough.placed.design, self._count
+        columns = np.hstack([of.modes, of.columns]) * self._sds(self._rough.given.values, np)
         of_effects = design.T @ (sparse.diags_array(self._rough.information) @ design)
-        information = basis.T @ (of_effects @ basis)
-        if self._is_factored:
-            return basis, information, basis.T
         if of.is_scale_family:  # then one basis makes the posterior diagonal too
-            modes = slice(of.mode_count)
-            basis[:, modes] = basis[:, modes] @ np.linalg.eigh(information[modes, modes])[1]
-            information = basis.T @ (of_effects @ basis)
+            modes = columns[:, : of.mode_count]
+            modes[:] = modes @ np.linalg.eigh(modes.T @ (of_effects @ modes))[1]
+        order = np.argsort(-np.sum(columns * (of_effects @ columns), axis=0), kind="stable")
+        columns = columns[:, order]
+        information = columns.T @ (of_effects @ columns)
+        precision, shared = information + np.eye(self.size), information[:count, count:]
+        taken = np.sum(shared * np.linalg.solve(precision[:count, :count], shared), axis=0)
+        diagonal = np.maximum(information.diagonal()[count:] - taken, 0)
         # The score under which the diagonal alone gives the right mean, at the typical sds.
-        diagonal = np.maximum(information.diagonal(), 0)
-        means = linalg.lu_solve(linalg.lu_factor(information + np.eye(self.size)), basis.T)
-        return basis, diagonal, (1 + diagonal[:, None]) * means
+        others = (1 + diagonal[:, None]) * np.linalg.solve(precision, columns.T)[count:]
+        from_score = np.vstack([columns.T[:count], others])
+        return _Basis(columns, order, information[:count], diagonal, from_score)
 
     def __call__(self, values: Values, z: jax.Array, rows: Evidence) -> tuple[jax.Array, Any]:
         """The effects, and the log density of `z`."""
-        basis, information, from_score = self._basis
-        sds = self._sds(values, jnp) / self._sds(self._rough.given.values, np)
-        score = rows.weight * sds * jnp.dot(from_score, rows.score)
-        if self._is_factored:
-            precision = rows.weight * information * jnp.outer(sds, sds) + np.eye(self.size)
-            lower = jnp.linalg.cholesky(precision)
-            whitened = solve_triangular(lower, score, lower=True) + z
-            standard, roots = solve_triangular(lower, whitened, 1, lower=True), jnp.diag(lower)
-        else:
-            roots = jnp.sqrt(1 + rows.weight * information * sds**2)
-            standard = (score / roots + z) / roots
-        log_density = _log_standard_normal(standard) - jnp.sum(jnp.log(roots))
-        return jnp.dot(basis, sds * standard), log_density
+        basis, count = self._basis, self._count
+        sds = (self._sds(values, jnp) / self._sds(self._rough.given.values, np))[basis.order]
+        score = rows.score(basis.from_score)
+        roots = jnp.sqrt(1 + rows.weight * basis.diagonal * sds[count:] ** 2)
+        standard = (rows.weight * (sds * score)[count:] / roots + z[count:]) / roots
+        log_jacobian = -jnp.sum(jnp.log(roots))
+        if count:
+            score = score[:count] - jnp.dot(basis.leading[:, count:], sds[count:] * standard)
+            information = basis.leading[:, :count] * jnp.outer(sds[:count], sds[:count])
+            lower = jnp.linalg.cholesky(rows.weight * information + np.eye(count))
+            whitened = solve_triangular(lower, rows.weight * sds[:count] * score, lower=True)
+            leading = solve_triangular(lower, whitened + z[:count], 1, lower=True)
+            standard = jnp.concatenate([leading, standard])
+            log_jacobian -= jnp.sum(jnp.log(jnp.diag(lower)))
+        return jnp.dot(basis.columns, sds * standard), _log_standard_normal(standard) + log_jacobian
 
 
 class Sparse:
@@ -127,7 +162,7 @@ class Sparse:
         entries, information = coefficients[owners] * data, rows.weight * self._information
         if of.is_chain:
             mean, deviation, roots = self._band.normal(
-                entries, information, rows.weight * rows.score, z[:size]
+                entries, information, rows.weight * rows.score(), z[:size]
             )
         else:
             on = np.flatnonzero(first == second)
@@ -145,7 +180,7 @@ class Sparse:
             return field[: len(of.labels)], log_density
         sds = jnp.exp(of.log_sds(values, jnp))
         roots = jnp.sqrt(1 + sds**2 * jnp.dot(information, of.columns**2))
-        score = sds * jnp.dot(rows.weight * rows.score - information * field, of.columns)
+        score = sds * jnp.dot(rows.weight * rows.score() - information * field, of.columns)
         standard = (score / roots + z[size:]) / roots
         log_density += _log_standard_normal(standard) - jnp.sum(jnp.log(roots))
         return field + jnp.dot(of.columns, sds * standard), log_density

@@ -52,11 +52,8 @@ class TermEffects:
             values[name], log_prior = scalar(parts[key])
             terms.append(Term(name, log_prior))
         base, response, couplings = self._score
-        score: Any = base - jnp.dot(response, shift)
-        for coupling, effects in zip(couplings, earlier, strict=True):
-            score -= coupling(effects.ravel())
-        found, log_prior = self._conditional(
-            values, parts[self._key], Evidence(score, shift, weight)
-        )
+        taken = [of(effects.ravel()) for of, effects in zip(couplings, earlier, strict=True)]
+        rows = Evidence(base, response, sum(taken[1:], taken[0]) if taken else None, shift, weight)
+        found, log_prior = self._conditional(values, parts[self._key], rows)
         terms.append(Term(self._name, log_prior))
         return found, Evaluation(terms, values | {self._name: found})

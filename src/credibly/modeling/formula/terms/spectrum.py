@@ -9,8 +9,7 @@ from credibly.modeling.formula.columns import Array
 from credibly.modeling.latent.markov import markov_normal
 
 _MOST_DENSE = 300
-_SHIFTS = (0.03, 0.3, 3.0)
-_CANDIDATES = 200
+_SHIFTS, _CANDIDATES = 5, 200
 
 
 def spectrum(
@@ -18,7 +17,7 @@ def spectrum(
 ) -> tuple[Array, Array]:
     """Those that are not 0, and how many each stands for.
 
-    For a large field this is a quadrature rule, which is exact for eight sums that sparse algebra
+    For a large field this is a quadrature rule, which is exact for ten sums that sparse algebra
     gives. A prior needs only `sum(log(1 + shift * eigenvalue))`, which is smooth between them.
     """
     size = precision.shape[0]
@@ -34,7 +33,7 @@ def spectrum(
         (1 / nodes**2, precision.multiply(precision).sum()),
         (np.log(nodes / nodes[0]), -log_determinant - (size - nullity) * np.log(nodes[0])),
     ]
-    for shift in _SHIFTS:
+    for shift in np.geomspace(2 / total_variance, 1, _SHIFTS):
         shifted = markov_normal(precision + shift * sparse.eye_array(size)).log_determinant
         sums.append((np.log1p(shift * nodes), shifted - log_determinant - nullity * np.log(shift)))
     rows = np.array([row / total for row, total in sums])

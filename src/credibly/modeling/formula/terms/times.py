@@ -10,7 +10,8 @@ from credibly.modeling.formula.expressions import Values as Cells
 from credibly.modeling.formula.syntax import Call
 from credibly.modeling.formula.terms.structure import Placed, Structure
 
-_SAME = 1e-12  # relative to the largest time: 0.1 + 0.2 is 0.3
+_MOST_STEPS_A_GAP = 4.5  # typically; or times in seconds would always have a step of 1
+_SAME = 1e-13  # relative to the largest time: 0.1 + 0.2 is 0.3
 _WHOLE = 0.02  # in steps: months may be written as years with three decimals
 
 
@@ -31,11 +32,12 @@ def is_whole(steps: Array) -> NDArray[np.bool_]:
 
 def _step(times: Array) -> tuple[float, bool]:
     """Also whether every gap is a whole number of steps."""
-    gaps = np.diff(times)
-    if (gaps == np.round(gaps)).all() and gaps.max() < 2**53:
-        return float(np.gcd.reduce(gaps.astype(np.int64))), True
-    step = np.ptp(times) / np.round(gaps / gaps[gaps < 1.5 * gaps.min()].mean()).sum()
-    is_regular = bool(is_whole(gaps / step).all())
+    gaps, step = np.diff(times), np.ptp(times)
+    if (gaps == np.round(gaps)).all() and step < 2**53:
+        step = np.gcd.reduce(gaps.astype(np.int64))
+    else:
+        step /= np.round(gaps / gaps[gaps < 1.5 * gaps.min()].mean()).sum()
+    is_regular = bool(is_whole(gaps / step).all() and np.median(gaps) < _MOST_STEPS_A_GAP * step)
     return float(step if is_regular else np.median(gaps)), is_regular
 
 
@@ -43,7 +45,7 @@ class Temporal(Structure):
     """With an effect for each distinct time.
 
     Attributes:
-        step: The longest of which every gap is a multiple if `is_regular`, else the median gap.
+        step: If `is_regular`, the longest of which every gap is a multiple; else the median gap.
         period: After which the times repeat, if they do.
     """
 
@@ -53,6 +55,8 @@ class Temporal(Structure):
         super().__init__(call, spread)
         times, self.period = read_input(call, cells), call.options.get("period")
         self._start, self.tolerance = times.min(), _SAME * np.abs(times).max()
+        if (times == np.round(times)).all():
+            self.tolerance = min(self.tolerance, 0.25)
         self.times = distinct(self._wrapped(times), self.tolerance)
         if len(self.times) < fewest:
             raise InputError(
@@ -62,7 +66,7 @@ class Temporal(Structure):
         self.step, self.is_regular = _step(self.times)
         if call.options.get("cyclic") and not self.period:
             self.period = float(np.ptp(self.times)) + self.step
-        are_integers = (self.times == np.round(self.times)).all() and self.tolerance < 1e3
+        are_integers = (self.times == np.round(self.times)).all() and np.abs(times).max() < 2**62
         self.labels = (self.times.astype(np.int64) if are_integers else self.times).tolist()
         self.facts = f"{len(self.times):,} times in {self.name}"
         self.facts += f", with a period of {self.period:.10g}" if self.period else ""

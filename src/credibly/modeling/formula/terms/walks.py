@@ -19,7 +19,7 @@ from credibly.modeling.latent.markov import markov_normal
 from credibly.modeling.protocols import Draws
 
 # Rounding the precision moves the log density by about 1e-16 times its trace.
-_LARGEST_TRACE = 1.2e14
+_LARGEST_TRACE, _LARGEST_NEW_TRACE = 1.2e14, 2e15
 _MOST_STEPS_AHEAD = 500
 
 
@@ -107,10 +107,12 @@ class Walk(Temporal):
         order = np.argsort(times)
         known, unknown = np.split(np.argsort(order), [len(self.times)])
         rows = (self._roughness(times[order]) * self._scale)[unknown]
-        if not rows[:, unknown].trace() < 10 * _LARGEST_TRACE:
+        stretch = 1 if self.period else np.ptp(times) / np.ptp(self.times)
+        trace = rows[:, unknown].trace() * min(stretch, len(added)) ** (2 * self._order - 1)
+        if not trace < _LARGEST_NEW_TRACE:
             raise InputError(
-                f"Some new times of {self.name} lie closer to each other or to the fitted ones "
-                "than float64 can hold. Round them."
+                f"The new times of {self.name} are too many or too close together for float64. "
+                "Round them, or predict fewer at a time."
             )
         normal = markov_normal(rows[:, unknown])
         means = -normal.solve((rows[:, known] @ draws[self.name].T).T)
