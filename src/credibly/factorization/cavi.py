@@ -14,9 +14,10 @@ from credibly.factorization.batched import inverse, solve_transposed
 from credibly.factorization.model import Model, Normals, State, Sweep
 from credibly.factorization.moments import pack
 from credibly.factorization.predictive import Component, Traits
+from credibly.factorization.priors import Population
 from credibly.methods.numerics import Floats, Stage, stream
 
-_MOST_SWEEPS = 1000
+_FIRST_VARIANCE, _FIRST_SWEEPS, _MOST_SWEEPS = 0.25, 20, 1000
 _LEAST_GAIN = 2e-5  # of the ELBO in one sweep, in nats a rating
 
 
@@ -27,8 +28,8 @@ class Optimum(NamedTuple):
 
 
 def optimise(model: Model, seed: int, progress: Progress) -> Optimum:
-    highest = -np.inf
-    for count, sweep in enumerate(ascend(model, stream(seed, Stage.START)), 1):
+    sweeps, highest = ascend(model, start(model, stream(seed, Stage.START), progress)), -np.inf
+    for count, sweep in enumerate(sweeps, 1):
         progress(f"Fitting, sweep {count}")
         previous, highest = highest, elbo(model, sweep)
         has_converged = bool(highest - previous < _LEAST_GAIN * model.count)
@@ -37,12 +38,25 @@ def optimise(model: Model, seed: int, progress: Progress) -> Optimum:
     return Optimum(sweep, count, has_converged)
 
 
-def ascend(model: Model, rng: np.random.Generator) -> Iterator[Sweep]:
-    state = model.start(rng, _whole)
+def start(model: Model, rng: np.random.Generator, progress: Progress) -> Sweep:
+    """From random items, some sweeps under wide priors and little noise.
+
+    Priors that were learned at once would shrink away factors that had yet to find their signal.
+    """
+    wide = Population(model.users.prior.coefficients, np.eye(model.size) / _FIRST_VARIANCE)
+    items = pack(rng.normal(0, _FIRST_VARIANCE**0.5, (model.size, len(model.items))))
+    for done in range(_FIRST_SWEEPS):
+        progress("Starting", done, _FIRST_SWEEPS)
+        sweep = model.sweep(State(items, wide, wide, 1 / _FIRST_VARIANCE), _whole)
+        items = sweep.items
+    return sweep
+
+
+def ascend(model: Model, sweep: Sweep) -> Iterator[Sweep]:
     while True:
-        yield (sweep := model.sweep(state, _whole))
         populations = sweep.user_populations.expected(), sweep.item_populations.expected()
-        state = State(sweep.items, *populations, sweep.noise.expected())
+        sweep = model.sweep(State(sweep.items, *populations, sweep.noise.expected()), _whole)
+        yield sweep
 
 
 def elbo(model: Model, sweep: Sweep) -> float:

@@ -1,7 +1,6 @@
 """The Gibbs sampler of Salakhutdinov and Mnih (2008), with biases and a learned noise level."""
 
 from collections.abc import Callable
-from typing import Self
 
 import numpy as np
 
@@ -13,26 +12,15 @@ from credibly.methods.numerics import Floats
 
 
 class Chain:
-    def __init__(self, model: Model, rng: np.random.Generator) -> None:
+    """It starts from a draw of `fit`, a sweep of coordinate ascent."""
+
+    def __init__(self, model: Model, rng: np.random.Generator, fit: Sweep) -> None:
         self.model, self.rng = model, rng
-        self.state: State
-
-    @classmethod
-    def dispersed(cls, model: Model, rng: np.random.Generator) -> Self:
-        chain = cls(model, rng)
-        chain.state = model.start(rng, chain._drawn)
-        return chain
-
-    @classmethod
-    def within(cls, model: Model, rng: np.random.Generator, fit: Sweep) -> Self:
-        """From a draw of a variational fit."""
         items = means_of(fit.items).T.copy()
         for rows in blocks(len(model.items), model.size):
             lower = cholesky(covariances_of(fit.items[rows]))
             items[:, rows] += np.einsum("ikr,kr->ir", lower, rng.standard_normal(lower.shape[1:]))
-        chain = cls(model, rng)
-        chain._complete(fit._replace(items=pack(items)))
-        return chain
+        self._complete(fit._replace(items=pack(items)))
 
     def step(self) -> Component:
         sweep = self.model.sweep(self.state, self._drawn)

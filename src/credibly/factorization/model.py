@@ -11,15 +11,12 @@ from credibly.factorization.moments import (
     Codes,
     as_partner,
     blocks,
-    pack,
     packed_size,
     places,
     product_moments,
 )
 from credibly.factorization.priors import Gamma, NormalWishart, Population
 from credibly.methods.numerics import Floats
-
-_FIRST_VARIANCE, _FIRST_SWEEPS = 0.25, 5
 
 Mapper = Callable[..., Iterable[Any]]
 """`map`, or that of a pool of threads."""
@@ -160,15 +157,3 @@ class Model:
             self.noise_prior.given(self.count, items.squared_error),
             users.entropy + items.entropy,
         )
-
-    def start(self, rng: np.random.Generator, summary: Summary) -> State:
-        """Random items, after some sweeps under wide priors and little noise.
-
-        Priors that were learned from random factors would shrink them before they found a signal.
-        """
-        wide = Population(self.users.prior.coefficients, np.eye(self.size) / _FIRST_VARIANCE)
-        items = rng.normal(0, _FIRST_VARIANCE**0.5, (self.size, len(self.items)))
-        state = State(pack(items), wide, wide, 1 / _FIRST_VARIANCE)
-        for _ in range(_FIRST_SWEEPS):
-            state = state._replace(items=self.sweep(state, summary).items)
-        return state

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from credibly.common.progress import Progress
 from credibly.factorization import cavi, verdicts
 from credibly.factorization.gibbs import Chain
@@ -17,7 +19,7 @@ _CHAINS, _FIRST_DRAWS, _MOST_DRAWS = 4, 100, 800
 _MOST_VISITS = 400_000_000  # ratings × sweeps, past which the chains are not made longer
 _MOST_KEPT_NUMBERS = 250_000_000  # a gigabyte
 
-_CHECK_CHAINS = 2  # drift shows in the length of chains, not in their number
+_SWEEPS_A_DRAW = 4  # of a check's window: two chains, which each ran as long before it
 _LEAST_WINDOW, _LEAST_CHEAP_WINDOW, _MOST_CHEAP_WINDOW = 16, 64, 256
 _CHECK_MULTIPLE = 8  # of the fit's sweeps
 _CHEAP_VISITS = 20_000_000  # which a check may spend, however quick the fit was
@@ -44,9 +46,15 @@ def by_cavi(model: Model, seed: int, check: bool, progress: Progress) -> Outcome
 def _references(
     model: Model, optimum: cavi.Optimum, probes: Probes, seed: int, progress: Progress
 ) -> Iterator[Estimate]:
-    """From the later half of ever longer chains, which start from the fit."""
-    streams = (stream(seed, Stage.CHECK, number) for number in range(_CHECK_CHAINS))
-    chains = [Chain.within(model, rng, optimum.sweep) for rng in streams]
+    """From the later half of two ever longer chains.
+
+    One starts from the fit. It would be slow to find a factor that the fit had missed, so the
+    other has a start of its own.
+    """
+    chains = [
+        Chain(model, stream(seed, Stage.CHECK, 0), optimum.sweep),
+        _fresh_chain(model, stream(seed, Stage.CHECK, 1), progress),
+    ]
     windows = _windows(optimum.sweeps, model.count)
     _skip(chains, windows[0], "Checking", progress)
     for window in windows:
@@ -56,9 +64,9 @@ def _references(
 
 def _windows(sweeps: int, ratings: int) -> list[int]:
     """None is shorter than the fit: Gibbs moves about as slowly as coordinate ascent does."""
-    cheap = min(_CHEAP_VISITS // (2 * _CHECK_CHAINS * ratings), _MOST_CHEAP_WINDOW)
+    cheap = min(_CHEAP_VISITS // (_SWEEPS_A_DRAW * ratings), _MOST_CHEAP_WINDOW)
     windows = [max(sweeps, _LEAST_WINDOW, min(cheap, _LEAST_CHEAP_WINDOW))]
-    while 2 * windows[-1] <= max(_CHECK_MULTIPLE * sweeps // (2 * _CHECK_CHAINS), cheap):
+    while 2 * windows[-1] <= max(_CHECK_MULTIPLE * sweeps // _SWEEPS_A_DRAW, cheap):
         windows.append(2 * windows[-1])
     return windows
 
@@ -68,7 +76,9 @@ def by_gibbs(
 ) -> Outcome:
     """Without `draws`, the chains double in length until the verdict is good."""
     probes, count = Probes.draw(model, stream(seed, Stage.CHECK)), draws or _FIRST_DRAWS
-    chains = [Chain.dispersed(model, stream(seed, Stage.SAMPLING, n)) for n in range(_CHAINS)]
+    chains = [
+        _fresh_chain(model, stream(seed, Stage.SAMPLING, n), progress) for n in range(_CHAINS)
+    ]
     numbers = _CHAINS * (len(model.users) + len(model.items)) * model.size
     most_kept = max(FEWEST_DRAWS, _MOST_KEPT_NUMBERS // numbers)
     _skip(chains, count, "Warming up", progress)
@@ -83,6 +93,10 @@ def by_gibbs(
             return Outcome([draw for chain in kept for draw in chain], verdict)
         kept.clear()  # before the next draws take as much memory again
         count *= 2
+
+
+def _fresh_chain(model: Model, rng: np.random.Generator, progress: Progress) -> Chain:
+    return Chain(model, rng, cavi.start(model, rng, progress))
 
 
 def _thinned(

@@ -15,7 +15,7 @@ from credibly.verdict import TOLERANCE, Level, Verdict
 _SHARE = 0.9
 _SPARE_ERRORS = 2.0
 _SHARE_MARGIN = _SPARE_ERRORS * (_SHARE * (1 - _SHARE) / PROBES) ** 0.5
-_MOST_R_HAT, _MOST_MEMORY = 1.02, 0.25
+_MOST_R_HAT, _FAR_R_HAT, _MOST_MEMORY = 1.02, 1.1, 0.25
 _GROSS_ERROR = 1.0
 
 _SCOPE = Finding(
@@ -56,7 +56,7 @@ def on_chains(estimate: Estimate, draws: int) -> Verdict:
 
 
 def on_approximation(reading: Floats, exact: Estimate, has_converged: bool) -> Verdict:
-    """On a variational fit, against chains that started from it.
+    """On a variational fit, against exact chains.
 
     The chains' own noise adds to the errors, which so err on the side of caution.
     """
@@ -72,12 +72,18 @@ def on_approximation(reading: Floats, exact: Estimate, has_converged: bool) -> V
     findings = [] if has_converged else [_NOT_CONVERGED]
     if _overall(proven, -_SHARE_MARGIN) > TOLERANCE:
         findings.append(Finding("bad", f"The approximation is too rough. {_USE_GIBBS}"))
+    elif _overall(exact.r_hat) > _FAR_R_HAT:
+        reason = (
+            "A chain from the fit and one from a start of its own disagree, so the fit may be a "
+            "local optimum. Try another seed, a lower rank, or method='gibbs'."
+        )
+        findings.append(Finding("doubtful", reason))
     elif not _overall(errors, _SHARE_MARGIN) < TOLERANCE:
         findings.append(Finding("doubtful", f"The approximation may be too rough. {_USE_GIBBS}"))
     elif (errors - 2 * _SPARE_ERRORS * exact.doubts).max() > _GROSS_ERROR:
         findings.append(Finding("doubtful", f"A few predictions are far off. {_USE_GIBBS}"))
     elif not _overall(exact.memory) < _MOST_MEMORY:
-        reason = f"The chains have not forgotten their start, so may drift further. {_USE_GIBBS}"
+        reason = f"The chains have not forgotten their starts, so may drift further. {_USE_GIBBS}"
         findings.append(Finding("doubtful", reason))
     return verdict_of([*findings, Finding("good", comparison), _SCOPE], error)
 
