@@ -17,9 +17,10 @@ class Chain:
     def __init__(self, model: Model, rng: np.random.Generator, fit: Sweep) -> None:
         self.model, self.rng = model, rng
         items = means_of(fit.items).T.copy()
+        normals = rng.standard_normal(items.shape)
         for rows in blocks(len(model.items), model.size):
             lower = cholesky(covariances_of(fit.items[rows]))
-            items[:, rows] += np.einsum("ikr,kr->ir", lower, rng.standard_normal(lower.shape[1:]))
+            items[:, rows] += np.einsum("ikr,kr->ir", lower, normals[:, rows])
         self._complete(fit._replace(items=pack(items)))
 
     def step(self) -> Component:

@@ -9,7 +9,7 @@ import pandas as pd
 from credibly.factorization.moments import Codes
 from credibly.modeling.formula.table import Table
 
-_PLAIN_INTEGER = r"0|-?[1-9][0-9]{0,17}"
+_PLAIN_INTEGER = r"0|-?[1-9][0-9]{0,19}"
 
 
 def _distinct(cells: pd.Series) -> tuple[Codes, pd.Index]:
@@ -46,4 +46,4 @@ class Ids:
     @cached_property
     def labels(self) -> pd.Index:
         """As the user would write them."""
-        return self.names.astype(np.int64) if self.are_integers else self.names
+        return self.names.map(int) if self.are_integers else self.names

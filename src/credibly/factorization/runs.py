@@ -17,7 +17,7 @@ from credibly.verdict import Verdict
 
 _CHAINS, _FIRST_DRAWS, _MOST_DRAWS = 4, 100, 800
 _MOST_VISITS = 400_000_000  # ratings × sweeps, past which the chains are not made longer
-_MOST_KEPT_NUMBERS = 250_000_000  # a gigabyte
+_MOST_KEPT_DRAWS, _MOST_KEPT_NUMBERS = 500, 250_000_000  # of a chain; a gigabyte in all
 
 _SWEEPS_A_DRAW = 4  # of a check's window: two chains, which each ran as long before it
 _LEAST_WINDOW, _LEAST_CHEAP_WINDOW, _MOST_CHEAP_WINDOW = 16, 64, 256
@@ -80,7 +80,7 @@ def by_gibbs(
         _fresh_chain(model, stream(seed, Stage.SAMPLING, n), progress) for n in range(_CHAINS)
     ]
     numbers = _CHAINS * (len(model.users) + len(model.items)) * model.size
-    most_kept = max(FEWEST_DRAWS, _MOST_KEPT_NUMBERS // numbers)
+    most_kept = min(max(FEWEST_DRAWS, _MOST_KEPT_NUMBERS // numbers), _MOST_KEPT_DRAWS)
     _skip(chains, count, "Warming up", progress)
     while True:
         kept = _thinned(chains, count, min(count, most_kept), progress)
