@@ -56,7 +56,8 @@ class Approximation:
     """The weights of a basis are about `mean + root @ z`, for standard normal `z`.
 
     Attributes:
-        of_rows: The part of their precision that the rows give, and no prior of other effects.
+        of_rows, of_effects: The parts of their precision that the rows give, and the priors of the
+            effects that give way to them.
     """
 
     mean: Array
@@ -65,6 +66,7 @@ class Approximation:
     own: dict[str, Estimate]
     terms: list[RoughTerm]
     of_rows: Array
+    of_effects: Array
 
     def marginal(self, row: Array) -> tuple[float, float]:
         """The mean and the sd of `row @ weights`."""
@@ -90,24 +92,18 @@ def approximate(family: Family, basis: Basis, rows: Rows, priors: Priors) -> App
     with np.errstate(all="ignore"):  # a step too far overflows, and is halved
         search = _Search(family, basis, rows, priors)
         for count in range(most):
-            moved = search.tune_terms() if count else 0.0
+            moved = search.tune_terms() if count and rows.terms else 0.0
             distance = search.step()
             change = search.update_scales(covariances=count < _MOST_VARIANCE_STEPS)
-            if (
-                distance < _CLOSE_ENOUGH * (1 + 30 * has_effects)
-                and max(change, moved / 10) < _SETTLED
-            ):
+            if max(distance, moved) < _CLOSE_ENOUGH * (1 + 30 * has_effects) and change < _SETTLED:
                 break
         search.step()
-        search.settle_terms()
-    return Approximation(
-        search.weights, search.root, search.effects, search.own, search.terms, search.of_rows
-    )
+    return search.approximation()
 
 
 class _Search:
     root: Array
-    of_rows: Array
+    _parts: tuple[Array, Array]
     effects: list[Effects]
 
     def __init__(self, family: Family, basis: Basis, rows: Rows, priors: Priors) -> None:
@@ -155,17 +151,16 @@ class _Search:
 
     def tune_terms(self) -> float:
         """Returns the longest step of their parameters, in posterior sds."""
-        if not self.terms:
-            return 0.0
         information, score = self._slopes()
         return max(term.tune(information, score) for term in self.terms)
 
-    def settle_terms(self) -> None:
-        if not self.terms:
-            return
-        score, shares = self._slopes()[1], self._shares(self._modes)
+    def approximation(self) -> Approximation:
         for count, term in enumerate(self.terms, len(self._groupings) + 1):
-            term.pull = score + term.information * sum(shares[:count], self._columns @ self.weights)
+            so_far = sum(self._shares(self._modes[:count]), self._columns @ self.weights)
+            term.pull = self._slopes()[1] + term.information * so_far
+        return Approximation(
+            self.weights, self.root, self.effects, self.own, self.terms, *self._parts
+        )
 
     def _height(self, weights: Array, modes: list[Array]) -> float:
         family, eta = self._family, self._eta(weights, modes)
@@ -198,8 +193,8 @@ class _Search:
             precision += pull @ term.response
             gradient -= pull @ term.mode
             length += np.sqrt(np.mean(left * term.field.etas(steps[-1]) ** 2))
-        self.of_rows = (columns.T * information) @ columns
-        precision += self.of_rows
+        self._parts = (columns.T * information) @ columns, precision
+        precision = np.add(*self._parts)
         jitter = 1e-12 * np.trace(precision) + np.finfo(float).tiny
         upper = linalg.cholesky(precision + jitter * np.eye(size))
         # Adding a very tight prior's precision to the information would round the latter away.

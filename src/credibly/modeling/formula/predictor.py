@@ -30,7 +30,6 @@ from credibly.modeling.latent.blocks import Hyperparameter
 from credibly.modeling.protocols import Evaluation, Term
 
 _LEAST_SHARE_OF_NOISE = 0.01
-_MOST_OWED = 1 - 1e-6
 
 
 class Linear(NamedTuple):
@@ -80,7 +79,10 @@ class Predictor:
             self._share_of_noise = np.maximum(1 - typical, _LEAST_SHARE_OF_NOISE)
         elif rough.terms:
             free[:] = free @ np.linalg.eigh(free.T @ rough.of_rows @ free)[1]
-        self._owed_to_rows = np.minimum(np.diag(free.T @ rough.of_rows @ free), _MOST_OWED)
+        rows_give, effects_give = (
+            np.abs(np.diag(free.T @ p @ free)) for p in (rough.of_rows, rough.of_effects)
+        )
+        self._owed_to_rows = rows_give / (rows_give + effects_give + np.finfo(float).tiny)
         self._groups = [
             GroupEffects(grouping, rough.effects[: k + 1], root, priors, coordinates)
             for k, grouping in enumerate(rows.groupings)
@@ -125,7 +127,7 @@ class Predictor:
             covariances = [jnp.sum(s.factor[:, None] * s.factor, axis=2) for s in scaled]
             variances = self._share_of_noise + self._variances(covariances, jnp)
         if self._terms:  # which can stand in for the noise, so that its size is in much doubt
-            variances *= 1 + self._owed_to_rows * (1 / weight - 1)
+            variances *= 1 - self._owed_to_rows + self._owed_to_rows / weight
         if scaled or self._terms:
             w *= jnp.sqrt(variances)
             terms.append(Term("coefficients", 0.5 * jnp.log(variances)))

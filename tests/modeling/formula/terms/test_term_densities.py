@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import credibly as cb
-from credibly.modeling.formula.terms import conditionals
+from credibly.modeling.formula.terms import effects
 from credibly.modeling.protocols import total
 
 TERMS = [
@@ -117,7 +117,7 @@ def test_a_term_has_its_dense_covariance(term, check, rows, dense, spatial):
 @pytest.mark.slow
 @pytest.mark.parametrize("term", [term for term in TERMS if "ar1" not in term])
 def test_so_has_a_large_one(term, check, rows, dense, spatial, monkeypatch):
-    monkeypatch.setattr(conditionals, "MOST_MODES", 0)
+    monkeypatch.setattr(effects, "MOST_MODES", 0)
     check(term, _parts([term], rows, dense, spatial))
 
 

@@ -5,16 +5,26 @@ from functools import cached_property
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from scipy import sparse
 
 from credibly.modeling.formula.columns import Array
 from credibly.modeling.formula.coordinates import Coordinates, Parts
 from credibly.modeling.formula.group_effects import product_with
-from credibly.modeling.formula.terms.conditionals import Evidence, conditional
+from credibly.modeling.formula.terms.conditional import Conditional, Evidence
+from credibly.modeling.formula.terms.markovian import Chain, Map
 from credibly.modeling.formula.terms.rough import RoughTerm
+from credibly.modeling.formula.terms.spectral import Spectral
 from credibly.modeling.latent.blocks import Hyperparameter
 from credibly.modeling.protocols import Evaluation, Term
+
+MOST_MODES = 1000
+
+
+def _conditional(rough: RoughTerm) -> Conditional:
+    of = rough.placed.structure
+    if of.mode_count is not None and of.mode_count <= MOST_MODES:
+        return Spectral(rough)
+    return Chain(rough) if of.is_chain else Map(rough)
 
 
 class TermEffects:
@@ -32,7 +42,7 @@ class TermEffects:
         self._rough, self._columns, self._mean, self._earlier = rough, columns, mean, earlier
         self._scalars = {name: (s, coordinates.take(name)) for name, s in rough.scalars.items()}
         self.hyperparameters = {name: Hyperparameter(s) for name, (s, _) in self._scalars.items()}
-        self._name, self._conditional = rough.placed.structure.name, conditional(rough)
+        self._name, self._conditional = rough.placed.structure.name, _conditional(rough)
         self._key = coordinates.take(self._name, self._conditional.size)
 
     @cached_property

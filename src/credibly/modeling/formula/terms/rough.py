@@ -1,5 +1,6 @@
 """One term's share in the rough approximation of a posterior, which only sets the coordinates."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -68,6 +69,14 @@ class RoughTerm:
                 self._starts.items(), self.given.point, spreads, strict=True
             )
         }
+
+    def means(self, distances: Sequence[float]) -> list[Array]:
+        """Of the field, with each parameter in turn so many of its sds from its typical value."""
+        pull = self.given.prior.times(self.mode)
+        pull += self.field.gather(self.information * self.field.etas(self.mode))
+        steps = (distance * step for step in np.diag(self._spreads) for distance in distances)
+        nearby = (self.field.given(self.given.point + step) for step in steps)
+        return [given.normal(self.information).solve(pull) for given in nearby]
 
     def tune(self, information: Array, score: Array) -> float:
         """One of Newton's steps on the evidence of normal rows. Returns its length in sds."""
