@@ -99,6 +99,11 @@ def test_ids_that_differ_stay_apart_and_come_back_as_given(ids):
     assert sorted(fit.recommend("new")["item"]) == sorted(ids)
 
 
+def test_ids_that_differ_only_in_case_get_a_warning():
+    with pytest.warns(cb.CrediblyWarning, match="'ANN' and 'ann' of 'user' differ only in case"):
+        quick(SMALL.assign(user=["ann", "ANN", *"bbccd"]))
+
+
 def test_rows_that_miss_a_value_are_dropped_with_a_warning():
     extra = pd.DataFrame({"user": [1, None], "item": [7, 7], "rating": [np.nan, 2]})
     with pytest.warns(cb.CrediblyWarning, match="Dropped 2 of 9 rows"):

@@ -10,7 +10,7 @@ from credibly.factorization.ids import Ids
 from credibly.factorization.model import Cells
 from credibly.factorization.moments import Codes
 from credibly.methods.numerics import Floats
-from credibly.modeling.formula.columns import number, quote
+from credibly.modeling.formula.columns import Labels, look_alikes, number, quote
 from credibly.modeling.formula.table import IN_PYTHON, Table, as_table
 
 
@@ -32,10 +32,12 @@ class Catalogue(NamedTuple):
 
 
 def read_ratings(data: Any) -> tuple[Catalogue, Cells, list[str]]:
-    """With cautions about rows that were dropped or repeat a pair."""
+    """With cautions about dropped rows, ids that look alike and repeated pairs."""
     table, cautions = as_table(data).complete(["user", "item", "rating"])
     values, centre, scale = _standardised(_numbers(table))
     (users, rows), (items, columns) = Ids.read(table, "user"), Ids.read(table, "item")
+    for name, ids, codes in (("user", users, rows), ("item", items, columns)):
+        cautions += look_alikes(name, Labels(codes, ids.names.tolist()))
     cells = Cells.of(rows, columns, values)
     if repeats := len(values) - cells.counts.nnz:
         cautions.append(_repeated(table, rows * len(items) + columns, repeats))
