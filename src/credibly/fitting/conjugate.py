@@ -1,14 +1,17 @@
 """`"auto"` and `refine` for a model of nodes, by steps that compile nothing."""
 
+from dataclasses import replace
+
 from credibly.fitting.escalation import _given, _Ladder
 from credibly.fitting.solver import Outcome, Solver
 from credibly.methods.cavi import gibbs
 from credibly.methods.cavi.method import CAVI
 from credibly.modeling.protocols import Conjugate
+from credibly.results.result import Result
 
 # `docs/message-passing.md` gives the reason for each.
 _THOROUGH = CAVI(starts=64)
-_WORK_UNASKED, _WORK_TO_REFINE, _SWEEPS_TO_TRY = 4e8, 1e10, 4000
+_WORK_UNASKED, _SWEEPS_UNASKED, _WORK_TO_REFINE, _FEWEST_SWEEPS = 2e8, 2000, 6e9, 200
 
 
 class _ConjugateLadder(_Ladder):
@@ -27,12 +30,21 @@ class _ConjugateLadder(_Ladder):
 
     def choose(self) -> None:
         self._by_ascent()
-        if gibbs.affordable_sweeps(self._model.graph, _WORK_UNASKED) >= _SWEEPS_TO_TRY:
+        if gibbs.affordable_sweeps(self._model.graph, _WORK_UNASKED) >= _SWEEPS_UNASKED:
+            rough = self._best
             self._by_gibbs(_WORK_UNASKED)
+            if self._best and self._best.verdict.level == "bad":
+                self._best = rough  # one optimum says more than chains that blur several
 
     def repair(self) -> None:
         self._by_ascent()
-        self._by_gibbs(_WORK_TO_REFINE)
+        if gibbs.affordable_sweeps(self._model.graph, _WORK_TO_REFINE) >= _FEWEST_SWEEPS:
+            self._by_gibbs(_WORK_TO_REFINE)
+        elif self._best and not self._is_done:
+            self._best = self._best.remarking(
+                "The data are too large for Gibbs sampling, so refine() could do no more. For "
+                "sound intervals, fit a sample of the rows."
+            )
 
     def _by_ascent(self) -> None:
         if not self._has_ascended:
@@ -42,8 +54,14 @@ class _ConjugateLadder(_Ladder):
 
     def _by_gibbs(self, allowance: float) -> None:
         if self._best and not self._is_done:
-            rough = self._best.result.pooled()
-            self._attempt("gibbs", gibbs.sample(self._model, rough, self._solver.run, allowance))
+            solver, rough = self._solver, self._best.result.pooled()
+
+            def shortfall(result: Result) -> float:
+                examination = solver.examine(result)
+                return 0.0 if examination.are_far_apart else examination.shortfall()
+
+            run = replace(solver.run, shortfall=shortfall)
+            self._attempt("gibbs", gibbs.sample(self._model, rough, run, allowance))
 
 
 def automatic(solver: Solver, budget: float | None) -> Outcome:

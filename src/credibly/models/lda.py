@@ -19,7 +19,7 @@ from credibly.modeling.protocols import Axes, Draws
 from credibly.models.columns import check_width, in_order, labels_of
 
 _OF_WORDS = 0.1  # the concentration
-_MOST_NUMBERS = 5e8
+_MOST_NUMBERS = 2e8
 
 
 def _counts(what: str, given: Any) -> Any:

@@ -1,6 +1,7 @@
 """A mixture of normal distributions with full covariances."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from credibly.modeling.nodes.distributions import (
     Wishart,
 )
 from credibly.modeling.nodes.expressions import finite
-from credibly.modeling.nodes.families import Array, inverse
+from credibly.modeling.nodes.families import Array, InvertedGamma
 from credibly.modeling.nodes.graph import Graph
 from credibly.modeling.nodes.model import RowModel, graph_of
 from credibly.modeling.protocols import Axes, Draws, Observations, one_number_per_row
@@ -65,11 +66,13 @@ class GaussianMixture(RowModel):
         labels = Categorical("labels", weights, size=rows)
         means = MultivariateNormal("means", np.zeros(width), precision=_SD_OF_MEANS**-2, size=count)
         inverse_scale = _PRIOR_VARIANCE * np.eye(width)
-        precisions = Wishart("precisions", width + 2, inverse_scale=inverse_scale, size=count)
+        precisions = Wishart("covariances", width + 2, inverse_scale=inverse_scale, size=count)
         x = (table - self._centre) / self._scale
-        return graph_of(
+        graph = graph_of(
             MultivariateNormal("x", means[labels], precision=precisions[labels], observed=x)
         )
+        inverted = replace(precisions.factor, family=InvertedGamma(width))
+        return replace(graph, parameters={**graph.parameters, "covariances": inverted})
 
     def _graph_of(self, new_data: Any) -> Graph:
         table = _table("new_data", in_order(new_data, self._columns))
@@ -78,7 +81,7 @@ class GaussianMixture(RowModel):
 
     def report(self, values: Mapping[str, Array]) -> dict[str, Array]:
         means = self._centre + self._scale * values["means"]
-        covariances = inverse(values["precisions"]) * np.outer(self._scale, self._scale)
+        covariances = values["covariances"] * np.outer(self._scale, self._scale)
         if self._is_flat:
             means, covariances = means[..., 0], covariances[..., 0, 0]
         return {"weights": values["weights"][:, 0], "means": means, "covariances": covariances}
@@ -89,7 +92,7 @@ class GaussianMixture(RowModel):
         return {
             "weights": draws["weights"][:, None],
             "means": (draws["means"].reshape(shape) - self._centre) / self._scale,
-            "precisions": inverse(covariances / np.outer(self._scale, self._scale)),
+            "covariances": covariances / np.outer(self._scale, self._scale),
         }
 
     def observations(self) -> Observations:

@@ -34,7 +34,7 @@ from credibly.verdict import TOLERANCE, Level, Verdict
 # `docs/message-passing.md` gives the reason for each.
 _FEWEST_CHAINS, _MOST_CHAINS, _CHAIN_NUMBERS = 8, 64, 400_000
 _WINDOWS, _MOST_WORK, _MOST_NUMBERS = (8, 16, 32, 64, 128, 256), 3e8, 5e7
-_MOST_MEMORY, _MOST_RISE = 0.25, 0.3
+_MOST_HELD, _MOST_MEMORY, _MOST_RISE = 1e8, 0.25, 0.3
 _SAMPLED_ENTRIES = 500
 _BETTER, _TELLING = 1.0, -7.0  # a rival's lead in the bound
 
@@ -86,6 +86,24 @@ class _ConjugateCheck(Check):
         assert isinstance(target.model, Conjugate)
         self._model, self._optimum = target.model, optimum
         self._rng = stream(run.seed, Stage.CHECK)
+        self._is_normal = response.applies(self._model.graph, optimum)
+
+    @property
+    def _noise(self) -> float:
+        """About the largest Monte Carlo error in the draws, which linear response cannot see."""
+        return float(np.sqrt(2 * np.log(2 * len(self._scalars)) / self._scalars.draws))
+
+    def examine(self, patient: bool) -> list[Finding]:
+        if not (self._is_normal or _FEWEST_CHAINS * self._model.graph.breadth < _MOST_HELD):
+            reason = (
+                "The data are too large to check by exact chains, and some parameters have too few "
+                "rows for linear response. Expect spreads that are too small. Fit a sample of the "
+                "rows for a verdict."
+            )
+            return [Finding("doubtful", reason)]
+        findings = super().examine(patient)
+        self.error = self.error and max(self.error, self._noise)
+        return findings
 
     def _by_response(self) -> tuple[Level, _Evidence]:
         found = response.respond(self._model, self._optimum, self._rng)
@@ -94,9 +112,7 @@ class _ConjugateCheck(Check):
         widths = drawn[1] * np.exp(found.widenings)
         true = np.array([drawn[0] + found.shifts * drawn[1], widths])
         errors = np.array([(drawn[0] - true[0]) / widths, -found.widenings])
-        # Twice this is about the largest Monte Carlo error among all the entries' draws.
-        noise = np.sqrt(np.log(2 * drawn.size) / (2 * self._scalars.draws))
-        doubts = np.hypot(noise, [0 * widths + found.remainder, found.doubts])
+        doubts = np.hypot(self._noise / 2, [0 * widths + found.remainder, found.doubts])
         entries = np.flatnonzero(widths > 0)
         drawn, true, errors, doubts = (x[:, entries] for x in (drawn, true, errors, doubts))
         heavy, sizes = np.zeros(len(entries), bool), np.abs(errors)
@@ -109,7 +125,7 @@ class _ConjugateCheck(Check):
 
     def _measure(self, patient: bool) -> tuple[Level, _Evidence] | None:
         self._run.progress("Checking")
-        if not response.applies(self._model.graph, self._optimum):
+        if not self._is_normal:
             return self._by_chains(patient)
         first = self._by_response()
         if first[0] != "doubtful" or not self._can_afford(_FEWEST_CHAINS, _WINDOWS[-1]):
@@ -175,9 +191,15 @@ def judge(result: Result, target: Target, run: Run) -> tuple[Result, Verdict]:
     return result, replace(verdict, reasons=(*verdict.reasons, *remarks))
 
 
+class _GibbsExamination(Examination):
+    @property
+    def _more_draws(self) -> str:
+        return "Try fewer components if they overlap, or fit with 'nuts'."
+
+
 def judge_chains(result: Result, target: Target, run: Run) -> tuple[Result, Verdict]:
     assert isinstance(target.model, Conjugate)
-    graph, verdict = target.model.graph, Examination(result).verdict
+    graph, verdict = target.model.graph, _GibbsExamination(result).verdict
     if verdict.level == "good" and graph.components > 1:
         optimum = optimum_near(graph, target.model.recover(result.pooled(1)))
         for level, reason, _ in _rivalry(best_rival(graph, optimum, run)):

@@ -14,12 +14,17 @@ from credibly.modeling.nodes.graph import Graph
 from credibly.modeling.protocols import Conjugate, Draws
 from credibly.results.result import Result
 
-_CHAINS, _FIRST_DRAWS, _MOST_DRAWS, _MOST_NUMBERS = 4, 250, 1000, 5e7
-_FEWEST_DRAWS = 25
+_FEWEST_CHAINS, _MOST_CHAINS, _CHAIN_NUMBERS = 4, 16, 20_000
+_FEWEST_DRAWS, _FIRST_DRAWS, _MOST_DRAWS, _MOST_NUMBERS = 24, 250, 8000, 5e7
+
+
+def _chain_count(graph: Graph) -> int:
+    """A small model's sweep takes as long for many chains as for one."""
+    return int(np.clip(_CHAIN_NUMBERS // graph.breadth, _FEWEST_CHAINS, _MOST_CHAINS))
 
 
 def affordable_sweeps(graph: Graph, allowance: float) -> int:
-    return int(allowance / work(graph, _CHAINS))
+    return int(allowance / work(graph, _chain_count(graph)))
 
 
 def _result(
@@ -41,27 +46,27 @@ def sample(model: Conjugate, rough: Draws, run: Run, allowance: float) -> Result
     Long chains are thinned. Ctrl-C returns the draws so far.
     """
     graph, rng = model.graph, stream(run.seed, Stage.SAMPLING, 1)
-    chosen = rng.integers(len(next(iter(rough.values()))), size=_CHAINS)
+    count, done, most = _chain_count(graph), 0, affordable_sweeps(graph, allowance)
+    chosen = rng.integers(len(next(iter(rough.values()))), size=count)
     starts = model.recover({name: x[chosen] for name, x in rough.items()})
     if graph.local:
-        starts |= draw(
-            graph, settled(graph, Factors({}, graph.statistics(starts)))[0], _CHAINS, rng
-        )
-    chains, done, most = ConjugateChains(model, starts, rng), 0, affordable_sweeps(graph, allowance)
+        local = settled(graph, Factors({}, graph.statistics(starts))).naturals
+        starts |= draw(graph, local, count, rng)
 
     def on_sweep() -> None:
         nonlocal done
         run.progress("Sampling", done := done + 1)
 
-    room = _MOST_NUMBERS / (_CHAINS * sum(x[0].size for x in rough.values()))
-    count, step = int(max(min(_FIRST_DRAWS, most / 2, room), _FEWEST_DRAWS)), 1
-    chains.run(1, count, on_sweep)
-    states, levels = chains.run(count, step, on_sweep)
+    longest = min(_MOST_DRAWS, _MOST_NUMBERS / sum(x[0].size for x in rough.values())) / count
+    length, step = 2 * int(max(min(_FIRST_DRAWS, most / 2, longest), _FEWEST_DRAWS) / 2), 1
+    chains = ConjugateChains(model, starts, rng)
+    chains.run(1, length, on_sweep)
+    states, levels = chains.run(length, step, on_sweep)
     while True:
         result = _result(model, states, levels, seed=run.seed, sweeps=done, thinning=step)
         if run.shortfall(result) <= 1 or done + levels.shape[1] * step > most:
             return result
-        if 2 * levels.shape[1] > min(_MOST_DRAWS, room):
+        if 2 * levels.shape[1] > longest:
             states, levels = {name: x[:, 1::2] for name, x in states.items()}, levels[:, 1::2]
             step *= 2
         try:

@@ -12,8 +12,8 @@ from credibly.common.options import check_integer
 from credibly.errors import InputError
 from credibly.methods.cavi.ascent import Arrays, Ascent, Sweep, ascend, tolerance
 from credibly.methods.cavi.field import FieldAscent
-from credibly.methods.cavi.passing import carried, draw, sweep
-from credibly.methods.cavi.starts import best_start
+from credibly.methods.cavi.passing import draw, sweep
+from credibly.methods.cavi.starts import best_start, loosened
 from credibly.methods.cavi.stochastic import ascend_by_batches
 from credibly.methods.latent.nested import objection
 from credibly.methods.method import Run, plain
@@ -94,7 +94,7 @@ class CAVI:
         if self.batch_size and self.batch_size < graph.units:
             found = ascend_by_batches(graph, start, self.batch_size, self.max_passes, rng, on_step)
         else:
-            start = carried(graph, start)
+            start = loosened(graph, start, run)
             found = ascend(full_sweep, start, tolerance(graph.freedom), self.max_passes)
         shared = {name: found.last.before.naturals[name] for name in graph.shared}
         values = model.report(draw(graph, shared, draws, stream(run.seed, Stage.SAMPLING)))

@@ -11,6 +11,7 @@ import numpy as np
 
 from credibly.methods.cavi.ascent import Arrays, Sweep
 from credibly.methods.numerics import Floats
+from credibly.modeling.latent.markov import inverse_root
 from credibly.modeling.nodes.graph import Graph
 from credibly.modeling.protocols import Conjugate
 
@@ -28,8 +29,8 @@ class Response(NamedTuple):
     Attributes:
         shifts: From the approximation's mean to the posterior's, in the former's sds.
         widenings: The log of the posterior's sd over the approximation's.
-        doubts: Standard errors of the widenings, as only some rows were read.
-        remainder: The order of what a first-order argument neglects, in sds.
+        doubts: Standard errors of the widenings, from the choice of rows and the second order.
+        remainder: The order of what the shifts neglect, in sds.
     """
 
     shifts: Floats
@@ -95,8 +96,7 @@ class _Linearised:
 
     def direct(self) -> Floats:
         graph, rows = self._graph, []
-        is_summarised = all(node.factor.is_uniform for node in graph.observed)
-        for moments in self.moved(4 * graph.freedom if is_summarised else graph.breadth):
+        for moments in self.moved(4 * graph.freedom if graph.is_uniform else graph.breadth):
             changes = {k: x - self._updates[k] for k, x in self._natural(moments).items()}
             found = self._along(changes)
             rows.append(np.broadcast_to(found, (max(map(len, moments.values())), found.shape[1])))
@@ -140,6 +140,14 @@ def _slopes(model: Conjugate, moments: Arrays, batches: list[Arrays]) -> Floats:
     return np.vstack(list(map(entries, batches))) - entries(moments)
 
 
+def _covariance_root(coupling: Floats) -> Floats:
+    try:
+        return inverse_root(np.eye(len(coupling)) - coupling)[0]
+    except np.linalg.LinAlgError:  # a direction so flat that the rows' noise hides its curvature
+        values, axes = np.linalg.eigh(coupling)
+        return axes.T / np.sqrt(np.maximum(1 - values, _LEAST_PRECISION))[:, None]
+
+
 def respond(model: Conjugate, optimum: Sweep, rng: np.random.Generator) -> Response:
     graph = model.graph
     linearised = _Linearised(graph, optimum)
@@ -149,9 +157,9 @@ def respond(model: Conjugate, optimum: Sweep, rng: np.random.Generator) -> Respo
     of_labels = sum(parts, np.zeros_like(direct))
 
     def solved(coupling: Floats) -> tuple[Floats, Floats]:
-        values, axes = np.linalg.eigh(coupling)
-        variances, along = 1 / np.maximum(1 - values, _LEAST_PRECISION), axes.T @ slopes
-        return (linearised.gradient @ axes * variances) @ along, np.log(variances @ along**2) / 2
+        root = _covariance_root(coupling)
+        along = root @ slopes
+        return root @ linearised.gradient @ along, np.log(np.linalg.norm(along, axis=0))
 
     shifts, widenings = solved(direct + of_labels)
     doubts = np.zeros_like(shifts)
@@ -159,6 +167,7 @@ def respond(model: Conjugate, optimum: Sweep, rng: np.random.Generator) -> Respo
         boost = len(parts) / (len(parts) - 1)
         jackknife = [solved(direct + boost * (of_labels - part))[1] for part in parts]
         doubts = np.std(jackknife, axis=0) * np.sqrt(by_chance * (len(parts) - 1))
-    # The coupling's trace is missing from the bound, and changes by this much in one sd.
-    remainder = np.trace(of_labels) / (2 * np.sqrt(_fewest_rows(optimum)))
-    return Response(shifts, widenings, doubts, float(remainder))
+    # The coupling changes by about this share in one sd. Half its trace is missing from the bound.
+    drift = _fewest_rows(optimum) ** -0.5
+    doubts = np.hypot(doubts, 2 * drift * widenings)
+    return Response(shifts, widenings, doubts, float(drift * np.trace(of_labels) / 2))

@@ -7,16 +7,17 @@ from scipy import sparse
 
 from credibly.methods.cavi.ascent import Arrays, tolerance
 from credibly.methods.cavi.passing import at_priors, carried, sweep, updated
+from credibly.methods.cavi.relocation import abnormality, relocations
 from credibly.methods.method import Run
 from credibly.methods.numerics import Floats
 from credibly.modeling.nodes.families import Discrete, Gaussian
 from credibly.modeling.nodes.graph import Graph
 from credibly.modeling.nodes.links import indicators
 
-_FEWEST_UNITS, _UNITS_PER_VALUE, _MOST_UNITS = 1500, 8, 20_000
+_FEWEST_UNITS, _UNITS_PER_VALUE, _MOST_UNITS = 1500, 5, 20_000
 _STARTS, _FEWEST_STARTS, _NUMBERS_FOR_ALL_STARTS = 8, 2, 4_000_000
-_LLOYD_STEPS, _SWEEPS = 4, 25
-_SOFTNESS = 0.3
+_LLOYD_STEPS, _SWEEPS = 3, 25
+_SOFTNESS, _GAIN_PER_ROW = 0.3, 2e-4
 
 
 class Race(NamedTuple):
@@ -28,7 +29,7 @@ class Race(NamedTuple):
     shares: Floats
 
     def runner(self, number: int) -> Arrays:
-        return {k: x[[min(number, len(x) - 1)]] for k, x in self.naturals.items()}
+        return {k: x[[number]] for k, x in self.naturals.items()}
 
 
 def _features(graph: Graph) -> Any:
@@ -82,14 +83,18 @@ def _clusters(features: Any, count: int, starts: int, rng: np.random.Generator) 
     return members
 
 
-def _first_shares(graph: Graph, starts: int, rng: np.random.Generator) -> Floats:
-    features, count = _features(graph), graph.components
-    shares = _clusters(features, count, starts, rng)
+def _first_shares(graph: Graph, features: Any, starts: int, rng: np.random.Generator) -> Floats:
+    count = graph.components
+    shares = _clusters(features, count, starts - (others := starts // 2), rng)
+    if others and not graph.is_uniform:  # nearness says little of which regression a row follows
+        more = rng.dirichlet(np.ones(count), (others, graph.units)).swapaxes(1, 2)
+        shares = np.concatenate([shares, more])
+    elif others:
+        if not sparse.issparse(features):  # a column that looks normal is likely to be noise
+            features = features * np.sqrt(abnormality(features, np.ones(graph.units) / graph.units))
+        shares = np.concatenate([shares, _clusters(features, count, others, rng)])
     if sparse.issparse(features):  # or a category that a cluster lacks would never enter it
         shares = (1 - _SOFTNESS) * shares + _SOFTNESS / count
-    if not all(node.factor.is_uniform for node in graph.observed):
-        # Nearness says little about which regression a row follows.
-        shares[1::2] = rng.dirichlet(np.ones(count), (starts // 2, graph.units)).swapaxes(1, 2)
     return shares[..., graph.owners] if graph.local else shares
 
 
@@ -105,16 +110,36 @@ def race(
         graph = graph.part(np.sort(rng.choice(graph.units, units, replace=False)))
     room = _NUMBERS_FOR_ALL_STARTS // graph.breadth
     starts = starts or int(np.clip(room, _FEWEST_STARTS, _STARTS))
-    heats = []
+    features, heats = _features(graph), []
     for heat in np.array_split(np.arange(starts), -(-starts // max(room, 1))):
-        shares = _first_shares(graph, len(heat), rng)
-        naturals = updated(graph, at_priors(graph), shares, graph.order).naturals
-        heats.append(_heat(graph, carried(graph, naturals), run))
+        heats.append(
+            _heat(graph, _from_shares(graph, _first_shares(graph, features, len(heat), rng)), run)
+        )
     if holder:
         heats.insert(0, _heat(graph, carried(graph, holder), run))
-    naturals = {name: np.concatenate([x.naturals[name] for x in heats]) for name in graph.order}
+    found = _together(heats)
+    is_clustering = not sparse.issparse(features) and graph.is_uniform
+    for _ in range(graph.components * is_clustering):
+        shares = found.shares[found.bounds.argmax()]
+        if not (moves := relocations(features, shares)):
+            break
+        # The leader runs again, so that no move wins only by having had more sweeps.
+        heat = _heat(graph, _from_shares(graph, np.array([shares, *moves])), run)
+        found = _together([found, heat])
+        if heat.bounds.max() < heat.bounds[0] + graph.scale:
+            break
+    return found
+
+
+def _from_shares(graph: Graph, shares: Floats) -> Arrays:
+    return carried(graph, updated(graph, at_priors(graph), shares, graph.order).naturals)
+
+
+def _together(heats: list[Race]) -> Race:
+    part = heats[0].part
+    naturals = {name: np.concatenate([x.naturals[name] for x in heats]) for name in part.order}
     bounds = np.nan_to_num(np.concatenate([x.bounds for x in heats]), nan=-np.inf)
-    return Race(graph, naturals, bounds, np.concatenate([x.shares for x in heats]))
+    return Race(part, naturals, bounds, np.concatenate([x.shares for x in heats]))
 
 
 def _heat(graph: Graph, naturals: Arrays, run: Run) -> Race:
@@ -129,6 +154,19 @@ def _heat(graph: Graph, naturals: Arrays, run: Run) -> Race:
     size = len(found.bound)
     naturals = {name: np.broadcast_to(x, (size, *x.shape[1:])) for name, x in naturals.items()}
     return Race(graph, naturals, found.bound, found.hidden)
+
+
+def loosened(graph: Graph, shared: Arrays, run: Run) -> Arrays:
+    """For all rows. A local parameter clings to its first values, so it is fitted afresh for as
+    long as that pays."""
+    naturals, before = carried(graph, shared), -np.inf
+    for _ in range(_SWEEPS if graph.local else 0):
+        run.progress("Starting")
+        found = sweep(graph, naturals)
+        if found.bound.item() < before + _GAIN_PER_ROW * graph.rows:
+            break
+        naturals, before = carried(graph, found.after.naturals), found.bound.item()
+    return naturals
 
 
 def best_start(graph: Graph, starts: int | None, rng: np.random.Generator, run: Run) -> Arrays:

@@ -8,12 +8,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from credibly.methods.cavi.ascent import Arrays, Ascent, Factors, Sweep, tolerance
+from credibly.methods.cavi.ascent import Arrays, Ascent, Factors, Sweep
 from credibly.methods.cavi.passing import expected, settled, sweep
 from credibly.modeling.nodes.graph import Graph
 
 _DELAY, _FORGETTING = 2.0, 0.6
-_PATIENCE, _LOOSENESS, _GAIN_PER_ROW = 2, 30, 1e-4
+_PATIENCE, _LEAST_GAIN, _GAIN_PER_ROW, _GAIN_WITH_LOCAL = 2, 0.005, 1e-5, 2e-4
 
 
 def _pass(
@@ -58,7 +58,8 @@ def ascend_by_batches(
     """Until the bound of all rows stalls. It may fall, and the best pass is returned."""
     naturals: Arrays = {name: start[name] for name in graph.shared}
     # A local parameter is fitted afresh to each batch, which makes the bound far noisier.
-    least = _GAIN_PER_ROW * graph.rows if graph.local else _LOOSENESS * tolerance(graph.freedom)
+    least = graph.rows * (_GAIN_WITH_LOCAL if graph.local else _GAIN_PER_ROW)
+    least = max(least, _LEAST_GAIN)
     best: Sweep | None = None
     trace, stalled, count = list[float](), 0, -(-graph.units // size)
     while len(trace) < most and stalled < _PATIENCE:

@@ -89,7 +89,7 @@ class Observed:
         """Moments and weights that send the same messages as the rows under `weights`."""
         if not self.factor.is_uniform:
             return self._statistics, weights
-        sums = (self._table @ weights.reshape(-1, weights.shape[-1]).T).T
+        sums = weights.reshape(-1, weights.shape[-1]) @ self._table.T
         totals = weights.sum(axis=-1, keepdims=True)
         means = sums.reshape(*totals.shape, -1) / np.where(totals > 0, totals, 1)[..., None]
         return means, totals

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
@@ -18,17 +17,20 @@ from scipy import special
 Array = Any
 
 _SMALLEST = 1e-300  # a draw of 0 would have no logarithm
-_MOST_SWEPT, _CACHED_NUMBERS = 12, 50_000
+_CACHED_NUMBERS = 100_000
 
 
 def namespace(*arrays: Array) -> Any:
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    return np if all(isinstance(array, np.ndarray) for array in arrays) else jnp
 
 
 def joined(*parts: Array) -> Array:
     """End to end along the last axis, with the other axes broadcast."""
-    xp, shape = namespace(*parts), np.broadcast_shapes(*(part.shape[:-1] for part in parts))
-    return xp.concatenate([xp.broadcast_to(x, (*shape, x.shape[-1])) for x in parts], axis=-1)
+    xp = namespace(*parts)
+    if len(shapes := {part.shape[:-1] for part in parts}) > 1:
+        shape = np.broadcast_shapes(*shapes)
+        parts = tuple(xp.broadcast_to(part, (*shape, part.shape[-1])) for part in parts)
+    return xp.concatenate(parts, axis=-1)
 
 
 def times(matrices: Array, vectors: Array) -> Array:
@@ -75,24 +77,6 @@ def _factorised(matrices: Array) -> tuple[Array, Array]:
         return matrices**-0.5, np.log(matrices[..., 0, 0])
     lower = np.linalg.cholesky(matrices)
     return np.linalg.inv(lower).mT, 2 * np.log(np.linalg.diagonal(lower)).sum(axis=-1)
-
-
-def inverse(matrices: Array) -> Array:
-    """Of positive definite matrices. LAPACK is slow at many small ones, so those go in step."""
-    size = matrices.shape[-1]
-    if namespace(matrices) is not np or size > _MOST_SWEPT:
-        return namespace(matrices).linalg.inv(matrices)
-    flat = matrices.reshape(-1, size, size)
-    found, step = np.empty_like(flat), _CACHED_NUMBERS // size**2
-    for start in range(0, len(flat), step):
-        work = np.moveaxis(flat[start : start + step], 0, 2).copy()
-        for pivot in range(size):
-            column, scale = work[pivot].copy(), 1 / work[pivot, pivot]
-            work -= column[:, None] * (scaled := column * scale)
-            work[pivot] = work[:, pivot] = scaled
-            work[pivot, pivot] = -scale
-        found[start : start + step] = np.moveaxis(-work, 2, 0)
-    return found.reshape(matrices.shape)
 
 
 @dataclass(frozen=True)
@@ -200,15 +184,26 @@ class MatrixGamma:
         entropy -= natural[..., -1] * log_determinant
         return joined(mean, log_determinant[..., None]), entropy
 
+    def _bartlett(self, shape: Array, leading: tuple[int, ...], rng: np.random.Generator) -> Array:
+        """Lower factors of draws at a rate of 1. The matrices' axes come first, for speed."""
+        factor = np.zeros((self.dimension, self.dimension, *leading))
+        for row, own in enumerate(np.moveaxis(self._shapes(shape), -1, 0)):
+            factor[row, :row] = rng.normal(0, 0.5**0.5, (row, *leading))
+            factor[row, row] = np.sqrt(rng.standard_gamma(own, leading) + _SMALLEST)
+        return factor
+
+    def _halves(self, root: Array, factor: Array) -> Array:
+        """Times their transposes, they are the draws."""
+        return root @ np.moveaxis(factor, (0, 1), (-2, -1)).copy()
+
     def draw(self, natural: Array, count: int, rng: np.random.Generator) -> Array:
         shape, root, _ = self._shape_of(natural)
-        size, leading = self.dimension, (count, *natural.shape[1:-1])
-        factor, (rows, columns) = np.zeros((*leading, size, size)), np.tril_indices(size, -1)
-        factor[..., rows, columns] = rng.normal(0, 0.5**0.5, (*leading, len(rows)))
-        squares = rng.standard_gamma(self._shapes(shape), (*leading, size))
-        factor[..., range(size), range(size)] = np.sqrt(np.maximum(squares, _SMALLEST))
-        factor = root @ factor
-        return factor @ factor.mT
+        found = np.empty((count, *root.shape[1:]))
+        step = count if len(root) > 1 else max(1, _CACHED_NUMBERS // root.size)
+        for part in np.split(found, range(step, count, step)):
+            halves = self._halves(root, self._bartlett(shape, part.shape[:-2], rng))
+            np.matmul(halves, halves.mT.copy(), out=part)
+        return found
 
     def moves(self, natural: Array) -> Array:
         pairs, (shape, root, _) = triangle(self.dimension), self._shape_of(natural)
@@ -223,6 +218,25 @@ class MatrixGamma:
     @property
     def freedom(self) -> int:
         return len(triangle(self.dimension).rows)
+
+
+@dataclass(frozen=True)
+class InvertedGamma(MatrixGamma):
+    """The same distribution of a precision, whose value is given as its inverse, the covariance."""
+
+    def statistics(self, x: Array) -> Array:
+        return super().statistics(namespace(x).linalg.inv(x))
+
+    def mean(self, moments: Array) -> Array:
+        return np.linalg.inv(super().mean(moments))
+
+    def _halves(self, root: Array, factor: Array) -> Array:
+        """Inverting a triangle is far cheaper than inverting each draw."""
+        for row in range(self.dimension):
+            factor[row, row] = 1 / factor[row, row]
+            earlier = np.einsum("i...,ij...->j...", factor[row, :row], factor[:row, :row])
+            factor[row, :row] = -factor[row, row] * earlier
+        return super()._halves(np.linalg.inv(root).mT, factor.swapaxes(0, 1))
 
 
 @dataclass(frozen=True)

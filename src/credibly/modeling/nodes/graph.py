@@ -65,6 +65,11 @@ class Graph:
         return [name for name in self.parameters if name != self.local]
 
     @property
+    def is_uniform(self) -> bool:
+        """Whether all rows of a component have one distribution."""
+        return all(node.factor.is_uniform for node in self.observed)
+
+    @property
     def freedom(self) -> int:
         """The number of free values in the parameters."""
         return sum(factor.size * factor.family.freedom for factor in self.parameters.values())

@@ -12,7 +12,14 @@ from scipy import special
 from credibly.errors import InputError, listed
 from credibly.modeling.nodes.expressions import Node, too_many_labels
 from credibly.modeling.nodes.factors import Observed
-from credibly.modeling.nodes.families import Array, Discrete, Gaussian, MatrixGamma, Simplex
+from credibly.modeling.nodes.families import (
+    Array,
+    Discrete,
+    Gaussian,
+    InvertedGamma,
+    MatrixGamma,
+    Simplex,
+)
 from credibly.modeling.nodes.graph import Graph
 from credibly.modeling.protocols import (
     Axes,
@@ -91,10 +98,15 @@ class NodeModel:
         kinds = {
             Gaussian: constraints.real_vector,
             MatrixGamma: constraints.positive_definite,
+            InvertedGamma: constraints.positive_definite,
             Simplex: constraints.simplex,
         }
         supports = {name: kinds[type(f.family)] for name, f in self.graph.parameters.items()}
-        return constrain_all(self.layout, supports, position)
+        found = constrain_all(self.layout, supports, position)
+        for name, factor in self.graph.parameters.items():
+            if isinstance(factor.family, InvertedGamma):  # its density is that of the precision
+                found.values[name] = jnp.linalg.inv(found.values[name])
+        return found
 
     def log_jacobian(self, position: jax.Array) -> Any:
         return total(self._constrained(position).terms)
