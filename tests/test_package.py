@@ -39,6 +39,11 @@ def test_each_export_resolves_and_is_documented(name):
     assert name in dir(credibly)
 
 
+def test_the_namespaces_need_no_import_of_their_own():
+    code = "import credibly as cb; cb.models.topics, cb.nodes.Normal; assert 'models' in dir(cb)"
+    assert loaded_by(code) & {"pandas", "numpyro", "sklearn"} == set()
+
+
 def test_an_unknown_attribute_is_an_attribute_error():
     with pytest.raises(AttributeError, match="no attribute 'sample'"):
         credibly.sample  # noqa: B018

@@ -90,8 +90,8 @@ class _ConjugateCheck(Check):
 
     @property
     def _noise(self) -> float:
-        """About the largest Monte Carlo error in the draws, which linear response cannot see."""
-        return float(np.sqrt(2 * np.log(2 * len(self._scalars)) / self._scalars.draws))
+        """An upper limit of the draws' Monte Carlo errors, which linear response cannot see."""
+        return float(np.sqrt(2 * np.log(20 * len(self._scalars)) / self._scalars.draws))
 
     def examine(self, patient: bool) -> list[Finding]:
         if not (self._is_normal or _FEWEST_CHAINS * self._model.graph.breadth < _MOST_HELD):
@@ -102,7 +102,7 @@ class _ConjugateCheck(Check):
             )
             return [Finding("doubtful", reason)]
         findings = super().examine(patient)
-        self.error = self.error and max(self.error, self._noise)
+        self.error = self.error and max(self.error, self._noise / 2)
         return findings
 
     def _by_response(self) -> tuple[Level, _Evidence]:

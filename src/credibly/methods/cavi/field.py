@@ -149,7 +149,7 @@ class FieldAscent:
         points = np.empty((count, field.layout.size))
         for group, grid in zip(self._groups, self._grids, strict=True):
             points[:, group] = grid.draw(optimum.before.naturals[""], count, rng)
-        values, step = field.constrain(points)[1], max(1, _BATCH_NUMBERS // field.size)
+        values, step = field.constrain(points)[1], max(1, _BATCH_NUMBERS // (field.size + 1))
         draws: dict[str, Floats] = {}
         for first in range(0, count, step):
             self._on_step()
