@@ -64,7 +64,7 @@ def advance(product: P, step: Floats, share: float) -> tuple[P, float]:
 def _next_share(share: float, before: Floats, gaps: Floats) -> float:
     """The one that would close the gaps, were they linear in it (Irons and Tuck 1969)."""
     closed = before - gaps
-    factor = np.vdot(before, closed) / np.vdot(closed, closed)
+    factor = np.vdot(before, closed) / (np.vdot(closed, closed) or 1.0)
     return float(np.clip(share * (factor if factor > 0 else _RECOVERY), _LEAST_SHARE, 1))
 
 
@@ -76,7 +76,8 @@ def _has_stalled(changes: list[float]) -> bool:
 def unsettled(count: str, change: float) -> str:
     return (
         f"Expectation propagation did not converge: after {count} it was still {change:.2g} sd "
-        "from a fixed point. The posterior may have several modes, and power=0.5 is more stable."
+        "from a fixed point. The posterior may be improper or have several modes. A lower "
+        "power is more stable."
     )
 
 

@@ -4,8 +4,6 @@ All factors of the likelihood share one site. Each batch of them pulls it toward
 they would have on their own, and those are then forgotten.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from credibly.methods.ep.loop import Settled, advance, unsettled
@@ -20,10 +18,10 @@ from credibly.methods.target import Target
 from credibly.methods.variational.normal import Normal
 from credibly.modeling.rowwise import Rowwise
 
-_MOST_FACTORS, _BATCHES = 128, 4
+_MOST_FACTORS, _BATCH = 128, 32
 _MOST_PASSES, _LONG_MEMORY = 150, 4
 _TOLERANCE, _STILL = 0.01, 0.001  # of a pass's move, once its noise is averaged and before
-_THRIFT = 8  # every batch has fresh points, so each needs fewer
+_THRIFT = 32  # every batch has fresh points, so each needs fewer
 
 
 class SharedSite:
@@ -36,17 +34,18 @@ class SharedSite:
         self._target, self._power, self._run, self._rng = target, power, run, rng
         self._table = table = Table(target.model)
         self._factors = min(table.count, _MOST_FACTORS)
-        self._rows = FactorSums(table, -(-table.count // _BATCHES))
+        self._batch_count = max(self._factors // _BATCH, 1)
+        self._rows = FactorSums(table, -(-table.count // self._batch_count))
 
-    def _batches(self) -> Iterator[list[Rows]]:
+    def _batches(self) -> list[list[Rows]]:
         factors = np.array_split(self._rng.permutation(self._table.count), self._factors)
-        return filter(None, (factors[n::_BATCHES] for n in range(_BATCHES)))
+        return [factors[n :: self._batch_count] for n in range(self._batch_count)]
 
     def _step(self, joint: Joint, factors: list[Rows]) -> Floats:
         """To the prior's site, and to the mean of these factors' sites."""
         points = points_for(joint.size, _THRIFT * self._target.work, self._rng)
         positions = joint.positions(points.standard)
-        self._target.evaluations += len(positions) // _BATCHES
+        self._target.evaluations += len(positions) // self._batch_count
         groups = self._table.prior.log_densities(positions)[None], self._rows(positions, factors)
         each = zip(groups, joint.to_standard(joint.sites), strict=True)
         return joint.from_standard(np.array([tilt(points, *x, self._power).step for x in each]))
