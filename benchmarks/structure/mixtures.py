@@ -1,7 +1,7 @@
 """Gaussian mixtures of 100,000 points against scikit-learn's variational mixture.
 
-`python -m benchmarks.structure.mixtures`. Each time is of one fit in a fresh process, from the array
-to the fitted object, on one thread and without imports. Each side runs at its defaults.
+`python -m benchmarks.structure.mixtures`. Each time is of one fit in a fresh process, from the
+array to the fitted object, on one thread and without imports. Each side runs at its defaults.
 """
 
 import json

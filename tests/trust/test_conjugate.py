@@ -35,8 +35,8 @@ def test_linear_response_sees_an_ascent_that_stopped_early(monkeypatch):
     assert "bad: The mean of" in str(cb.fit(collinear(200, 0.3), "cavi").verdict)
 
 
-def test_few_draws_are_not_good():
-    assert cb.fit(collinear(200, 0.0), "cavi", draws=50).verdict.level == "doubtful"
+def test_linear_response_does_not_vouch_for_few_draws():
+    assert "Gibbs chains" in str(cb.fit(collinear(200, 0.0), "cavi", draws=50).verdict)
 
 
 def two_clusters(rows, gap, rng):

@@ -37,6 +37,8 @@ class _ConjugateLadder(_Ladder):
                 self._best = rough  # one optimum says more than chains that blur several
 
     def repair(self) -> None:
+        if self._best and self._best.verdict.level == "unchecked" and self._route == ("cavi",):
+            self._route = ()  # it did not fail: it only runs again to be judged
         self._by_ascent()
         if gibbs.affordable_sweeps(self._model.graph, _WORK_TO_REFINE) >= _FEWEST_SWEEPS:
             self._by_gibbs(_WORK_TO_REFINE)

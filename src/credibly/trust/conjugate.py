@@ -102,7 +102,8 @@ class _ConjugateCheck(Check):
             )
             return [Finding("doubtful", reason)]
         findings = super().examine(patient)
-        self.error = self.error and max(self.error, self._noise / 2)
+        if self.error is not None:
+            self.error = max(self.error, self._noise / 2)
         return findings
 
     def _by_response(self) -> tuple[Level, _Evidence]:

@@ -53,13 +53,13 @@ def test_scales_keep_their_priors_and_get_the_factors_of_a_dense_derivation(tabl
 
 def test_a_coefficient_keeps_a_prior_that_is_not_normal(table, assert_moments):
     """With no other coefficient, its factor and that of sigma are the exact posterior."""
-    priors = {"x": "Laplace(0, 0.1)", "sigma": "HalfNormal(2)"}
+    priors = {"x": "Laplace(0, 0.2)", "sigma": "HalfNormal(2)"}
     model = cb.from_formula("y ~ 0 + x", table, priors=priors)
     posterior = cb.fit(model, "cavi", check=False, batch_size=10)
     slopes = np.linspace(-1, 4, 500)
     squares = ((table["y"] - slopes[:, None] * table["x"]) ** 2).sum(axis=1)
     heights = [free_form(48, s, stats.halfnorm(scale=2))[1] for s in squares[::2]]
-    heights += stats.laplace.logpdf(slopes[::2], 0, 0.1) + np.log(slopes[2] - slopes[0])
+    heights += stats.laplace.logpdf(slopes[::2], 0, 0.2) + np.log(slopes[2] - slopes[0])
     assert posterior.log_evidence == pytest.approx(special.logsumexp(heights), abs=1e-3)
     assert_moments(posterior.draws["x"], *moments(special.softmax(heights), slopes[::2]))
     assert "batch_size changed nothing" in str(posterior.verdict)

@@ -6,6 +6,8 @@ get factors of free form, under the priors that they have.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -14,6 +16,7 @@ from scipy import linalg
 from credibly.methods.cavi.ascent import Arrays, Ascent, Factors, Sweep, ascend, tolerance
 from credibly.methods.cavi.quadrature import Grid
 from credibly.methods.numerics import Floats
+from credibly.modeling.latent.blocks import Values
 from credibly.modeling.latent.field import LatentField
 from credibly.modeling.latent.normal import FieldNormal, FieldPrior
 
@@ -26,57 +29,58 @@ class _Features:
     """The prior's coefficients and precisions, the rows' precision, and that times the move of the
     rows' means, as coefficients that have no normal prior shift them."""
 
-    def __init__(self, field: LatentField) -> None:
+    def __init__(self, field: LatentField, on_step: Callable[[], None]) -> None:
+        self._field, self._on_step = field, on_step
         # No special point, at which a correlation of 0 might hide an interaction.
-        self._field, self.origin = field, np.sin(np.arange(1, field.layout.size + 1)) / 10
-        self.given = field.given(self.origin)
-        self.rows = self._rows_at(self.origin)
-        moves = [self._rows_at(point) - self.rows for point in self.origin + self._steps]
-        moves = [move / np.linalg.norm(move) for move in moves if move.any()]
+        self.origin = np.sin(np.arange(1, (size := field.layout.size) + 1)) / 10
+        self.rows, *others = map(self._rows_at, self.origin + np.eye(size + 1, size, -1))
+        moves = [move / np.linalg.norm(move) for x in others if (move := x - self.rows).any()]
         self.axes = linalg.orth(np.transpose(moves)) if moves else np.zeros((field.rows, 0))
-        self.base, self.level = self._at(self.origin)
-
-    @property
-    def _steps(self) -> Floats:
-        return np.eye(len(self.origin))
+        given = field.given(self.origin)
+        self.prior, self.level = given.prior, self._of(given.log_prior, given.values)
 
     def _rows_at(self, point: Floats) -> Floats:
         normal = self._field.given(point).response.normal
         assert normal
         return normal[0]
 
-    def _at(self, point: Floats) -> tuple[float, Floats]:
-        given = self._field.given(point)
-        assert given.response.normal
-        (rows, precision), prior = given.response.normal, given.prior
-        move = (rows - self.rows) @ self.axes
-        base = given.log_prior + given.response.constant + prior.log_determinant / 2
-        features = [prior.coefficients, prior.precisions, precision * np.append(1, move)]
-        return base - precision * (move @ move) / 2, np.concatenate(features)
+    def _of(self, log_prior: float, values: Values) -> Floats:
+        """First the part of the log density that the field does not enter, then the features."""
+        prior, response = self._field.prior(values), self._field._response(values)
+        assert response.normal
+        rows, precision = response.normal
+        move = (rows - self.rows) @ self.axes if self.axes.size else np.zeros(0)
+        base = log_prior + response.constant + (prior.log_determinant - precision * move @ move) / 2
+        parts = [prior.coefficients, prior.precisions, precision * np.append(1, move)]
+        return np.append(base, np.concatenate(parts))
 
-    def changes(self, coordinates: list[int], values: Floats) -> tuple[float, Floats]:
-        """From the origin, as only these coordinates leave it."""
-        point = self.origin.copy()
-        point[coordinates] = values
-        try:
-            base, features = self._at(point)
-        except np.linalg.LinAlgError:
-            return -np.inf, self.level
-        return base - self.base, features - self.level
+    def changes(self, coordinates: list[int], places: Floats) -> Floats:
+        """From the origin to each of `places`, in only these coordinates. NaN where one fails."""
+        points = np.tile(self.origin, (len(places), 1))
+        points[:, coordinates] = places
+        log_priors, values = self._field.constrain(points)
+        found = np.full((len(points), len(self.level)), np.nan)
+        for n, log_prior in enumerate(log_priors):
+            self._on_step()
+            with suppress(np.linalg.LinAlgError):
+                found[n] = self._of(log_prior, {name: x[n] for name, x in values.items()})
+        return found - self.level
 
     def groups(self) -> list[list[int]]:
         """Coordinates that interact. The best factor for all is a product over these groups."""
-
-        def change(*moved: int) -> Floats:
-            return np.append(*self.changes([*moved], self.origin[[*moved]] + 0.5))
-
-        singles, owners = list(map(change, range(len(self.origin)))), np.arange(len(self.origin))
-        scale = np.abs(np.append(self.base, self.level))
-        for a, b in combinations(range(len(owners)), 2):
-            if owners[a] != owners[b]:
-                excess = np.abs(change(a, b) - singles[a] - singles[b])
-                if not (excess <= _ROUNDING * (scale + abs(singles[a]) + abs(singles[b]))).all():
-                    owners[owners == owners[b]] = owners[a]
+        size = len(self.origin)
+        every, steps, pairs = (
+            list(range(size)),
+            np.eye(size) / 2,
+            list(combinations(range(size), 2)),
+        )
+        moves = np.array([*steps, *(steps[a] + steps[b] for a, b in pairs)])
+        singles, doubles = np.split(self.changes(every, self.origin + moves), [size])
+        owners = np.arange(size)
+        for (a, b), both in zip(pairs, doubles, strict=True):
+            scale = np.abs([self.level, singles[a], singles[b]]).sum(axis=0)
+            if not (np.abs(both - singles[a] - singles[b]) <= _ROUNDING * scale).all():
+                owners[owners == owners[b]] = owners[a]
         return [np.flatnonzero(owners == owner).tolist() for owner in np.unique(owners)]
 
 
@@ -84,25 +88,20 @@ class FieldAscent:
     """All hyperparameters' factors have one natural parameter, which comes from the field."""
 
     def __init__(self, field: LatentField, on_step: Callable[[], None]) -> None:
-        self._field, self._features, self._on_step = field, _Features(field), on_step
+        self._field, self._features, self._on_step = field, _Features(field, on_step), on_step
         self._groups = self._features.groups()
-        self._grids = [self._first_grid(group) for group in self._groups]
-
-    def _first_grid(self, group: list[int]) -> Grid:
-        def terms(values: Floats) -> tuple[float, Floats]:
-            self._on_step()
-            return self._features.changes(group, values)
-
-        return Grid(terms, np.zeros(len(group)), np.eye(len(group)) / 2)
+        self._grids = [
+            Grid(partial(self._features.changes, own), np.zeros(len(own)), np.eye(len(own)) / 2)
+            for own in self._groups
+        ]
 
     def _expected(self, natural: Floats) -> tuple[Floats, float]:
-        found = [grid.expected(natural) for grid in self._grids]
-        moments = self._features.level + sum(pair[0] for pair in found)
-        return moments, self._features.base + sum(pair[1] for pair in found)
+        found, level = [grid.expected(natural) for grid in self._grids], self._features.level
+        return level[1:] + sum(x[0] for x in found), level[0] + sum(x[1] for x in found)
 
     def _field_given(self, moments: Floats) -> tuple[Floats, float, tuple[Floats, FieldNormal]]:
         """The natural parameter that the best field sends; its part of the bound; and itself."""
-        field, features, first = self._field, self._features, self._features.given.prior
+        field, features, first = self._field, self._features, self._features.prior
         ends = np.cumsum([len(first.coefficients), len(first.precisions), 1])
         coefficients, precisions, (precision,), pull = np.split(moments, ends)
         prior = FieldPrior(field.pattern, coefficients, first.pinning, precisions, np.nan)
@@ -131,7 +130,7 @@ class FieldAscent:
 
     def run(self, most: int) -> Ascent:
         """The grids follow the factors. The trace is that on the last, as the others were rough."""
-        natural, passes = self._field_given(self._features.level)[0], 0
+        natural, passes = self._field_given(self._features.level[1:])[0], 0
         least, length = tolerance(self._field.layout.size) / 10, _PASSES_TO_PLACE
         for _ in range(_MOST_GRIDS):
             found = ascend(self._sweep, {"": natural}, least, min(length, most - passes))

@@ -9,13 +9,13 @@ from scipy import special
 from credibly.methods.numerics import Floats
 from credibly.methods.weights import resampled
 
-_LATTICES = {1: (0.25, 10.0), 2: (0.7, 6.0), 3: (1.0, 5.0)}  # the step and the radius, in sds
+_LATTICES = {1: (0.25, 10.0), 2: (0.4, 6.0), 3: (1.0, 5.0)}  # the step and the radius, in sds
 _SCATTERED, _WIDENING = 1024, 1.25
 _MOST_SHRINKING = 4.0
 _NEAR, _SIMILAR = 0.5, 0.25  # in sds, and as the log of their ratio
 
-Terms = Callable[[Floats], tuple[float, Floats]]
-"""At a point, the log density is the first, plus the second times a natural parameter."""
+Terms = Callable[[Floats], Floats]
+"""A row for each point, whose product with 1 and a natural parameter is the log density."""
 
 
 @cache
@@ -41,11 +41,11 @@ class Grid:
     def __init__(self, terms: Terms, centre: Floats, root: Floats) -> None:
         self._terms, self._centre, self._root = terms, centre, root
         scores, log_volumes, self._cell = _pattern(len(centre))
-        bases, features = map(np.array, zip(*map(terms, centre + scores @ root.T), strict=True))
-        if not (kept := np.isfinite(bases) & np.isfinite(features).all(axis=1)).any():
+        found = terms(centre + scores @ root.T)
+        if not (kept := np.isfinite(found).all(axis=1)).any():
             raise np.linalg.LinAlgError("The priors have no finite density.")
-        self._scores, self._features = scores[kept], features[kept]
-        self._bases = (bases + log_volumes)[kept] + np.log(np.diag(root)).sum()
+        self._scores, self._features = scores[kept], found[kept, 1:]
+        self._bases = (found[:, 0] + log_volumes)[kept] + np.log(np.diag(root)).sum()
 
     def _shares(self, natural: Floats) -> tuple[Floats, float]:
         heights = self._bases + self._features @ natural

@@ -134,7 +134,10 @@ class Expression:
         self._refuse("A power of")
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        self._refuse("An array of")
+        raise InputError(
+            f"{self!r} is a node, not an array. If a DataFrame multiplies it, call .to_numpy() on "
+            "that. Several entries are one node with size=."
+        )
 
     def __array_ufunc__(self, ufunc: Any, _: str, *inputs: Any, **__: Any) -> "Expression":
         """An array on the left of an operator comes this way, and so does `np.exp`."""
