@@ -33,7 +33,7 @@ _MOST_STEPS_WITH_TERMS = 20
 _LARGE_FIELD, _MOST_LARGE_STEPS = 10_000, 4  # each of which takes several sparse factorisations
 _MOST_HALVINGS = 30
 _CLOSE_ENOUGH = 0.01  # in posterior standard deviations
-_LEAST_LEFT = 1e-3  # of a row's information
+_LEAST_LEFT = 1e-7  # of a row's information
 _SETTLED = 0.03  # the relative change of a scale
 
 
@@ -264,10 +264,11 @@ class _Search:
         if self.terms and last:
             information = self._slopes()[0]
             left = self._left_by_terms(information)[0] / np.maximum(information, 1e-300)
-            # One less, as at the mode of a log scale, keeps the noise from crawling to 0.
-            freedom = max(left @ (1 - self._leverage) - len(self.weights) - 1, 1)
+            freedom = left @ (1 - self._leverage) - len(self.weights) - 1
             doubt = np.sqrt(sum((term.variances for term in self.terms), doubt**2))
-        self.own = self._family.estimate(eta, doubt, freedom, last)
+        # Where terms can stand in for all the noise, its estimate would crawl to 0.
+        if freedom >= 1 or not (self.terms and last):
+            self.own = self._family.estimate(eta, doubt, freedom, last)
         changes = [np.log(self.own[name].value / old.value) for name, old in last.items()]
         for k, effects in enumerate(self.effects if covariances else ()):
             old, shifts = effects.covariance, effects.response @ self.root

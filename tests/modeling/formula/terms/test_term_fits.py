@@ -63,6 +63,15 @@ def test_a_new_time_gives_the_model_of_all_rows(rows):
     assert str(after) == str(cb.from_formula("y ~ rw2(t)", rows, priors={"sigma": "HalfNormal(1)"}))
 
 
+def test_data_without_noise_are_refused_only_if_float64_cannot_hold_the_fit():
+    smooth = {"t": range(64), "y": np.sin(np.arange(64) / 9)}
+    for priors in ({}, {"ar1(t)_sigma": "Flat(0)"}):
+        field = cb.from_formula("y ~ ar1(t)", smooth, priors=priors).latent_field()
+        assert 1e-5 < field.given(np.zeros(3)).values["sigma"] < 0.1
+    with pytest.raises(cb.InputError, match="exactly"):
+        cb.fit(cb.from_formula("y ~ gp(t)", smooth))
+
+
 def assert_sampled_well(model):
     post = cb.fit(model, "nuts")
     assert post.verdict.level == "good"

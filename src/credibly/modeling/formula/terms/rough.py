@@ -7,25 +7,27 @@ from typing import Any
 
 import numpy as np
 
+from credibly.errors import InputError
 from credibly.modeling.formula.columns import Array
-from credibly.modeling.formula.families.base import Estimate
 from credibly.modeling.formula.priors import Priors
-from credibly.modeling.formula.scalars import Scalar, estimated, locate
-from credibly.modeling.formula.terms.structure import Placed
+from credibly.modeling.formula.scalars import Scalar, locate
+from credibly.modeling.formula.terms.structure import Parameter, Placed
 from credibly.modeling.latent.blocks import Hyperparameter
 from credibly.modeling.latent.field import LatentField, Response
 
 _LONGEST_STEP, _LEAST_CURVATURE, _NUDGE = 1.5, 0.5, 0.1
 
 
-def _start(placed: Placed, name: str, priors: Priors) -> Scalar:
-    start, prior = placed.structure.parameters[name].start, priors.others[name]
+def _start(default: Parameter, name: str, priors: Priors) -> Scalar:
+    """Within a given prior, and near the default's start as far as that allows."""
     if name not in priors.given:
-        return Scalar(prior, start)
-    if hasattr(placed.structure.parameters[name].prior.support, "upper_bound"):
-        found = locate(name, prior, np.zeros_like)[0]
-    else:
-        found = estimated(name, prior, Estimate(np.exp(start), 2.0), is_given=True)
+        return Scalar(default.prior, default.start)
+
+    def nearness(x: Array) -> Array:
+        return -((np.log(x) - default.start) ** 2) / 8 - np.log(x)
+
+    is_bounded = hasattr(default.prior.support, "upper_bound")
+    found = locate(name, priors.given[name], np.zeros_like if is_bounded else nearness)[0]
     return replace(found, spread=min(found.spread, 1.0))
 
 
@@ -45,7 +47,7 @@ class RoughTerm:
 
     def __init__(self, placed: Placed, priors: Priors) -> None:
         self.placed, rows = placed, placed.design.shape[0]
-        self._starts = {name: _start(placed, name, priors) for name in placed.structure.parameters}
+        self._starts = {k: _start(p, k, priors) for k, p in placed.structure.parameters.items()}
         self.field = LatentField(
             [placed.block],
             {name: Hyperparameter(scalar) for name, scalar in self._starts.items()},
@@ -110,7 +112,13 @@ class RoughTerm:
 
     def linearise(self, information: Array, score: Array, columns: Array) -> Array:
         """Sets `response`, to the weights of `columns`. Returns the step at fixed weights."""
-        self.information, normal = information, self.given.normal(information)
+        try:
+            self.information, normal = information, self.given.normal(information)
+        except np.linalg.LinAlgError:
+            raise InputError(
+                f"{self.placed.structure.name} fits the response so exactly that float64 cannot "
+                "hold the noise that is left. Fit data that have noise, or round the response."
+            ) from None
         self.response = -normal.solve(self.field.gather(information * columns.T)).T
         self.variances = normal.row_variances
         return normal.solve(self.field.gather(score) - self.given.prior.times(self.mode))
