@@ -49,6 +49,7 @@ def test_names_axes_and_priors(rows, graphs):
         ("icar(r, map)", {"graphs": {"from": [1], "to": [2]}}, "needs a name"),
         ("icar(r, map)", {"graphs": {"map": {"a": [1], "to": [2]}}}, "In the graph 'map'"),
         ("icar(r, map)", {"graphs": {"map": {"from": [1], "to": [1]}}}, "No row joins"),
+        ("icar(r, map)", {"graphs": {"map": {"from": [1, 2], "to": [2, None]}}}, "no partner"),
         ("icar(g, map)", {}, "No region of 'g' is in the graph"),
         ("x:rw1(t)", {}, "a term by itself"),
         ("(rw1(t) | g)", {}, "a term by itself"),
@@ -104,7 +105,7 @@ def test_a_slope_in_the_formula_replaces_that_of_the_walk(rows):
 
 
 def test_labels_match_however_a_number_is_spelt(tmp_path):
-    (path := tmp_path / "edges.csv").write_text("to,from,km\n1.0,02,5\n2,1,5\n 10 ,2,7\n4,,\n")
+    (path := tmp_path / "edges.csv").write_text("To,FROM,km\n1.0,02,5\n2,1,5\n 1e+01 ,2,7\n4,,\n")
     for regions in ([1, 2, 10], [1.0, 2.0, 10.0], ["01", "2", "10.0"], pd.Categorical([1, 2, 10])):
         found = structure_of("icar(r, g)", with_response(r=regions), graphs={"g": path})
         assert (found.labels, found.facts[:21]) == (["1", "2", "4", "10"], "4 regions and 2 edges")
@@ -115,6 +116,9 @@ def test_an_island_is_cautioned_only_if_it_looks_like_a_slip():
     structure_of("icar(r, g)", with_response(r=["Fife", "Perth", "Angus", "Skye"]), graphs=graphs)
     with pytest.warns(cb.CrediblyWarning, match="'angus'.*'Angus' have no data"):
         structure_of("icar(r, g)", with_response(r=["Fife", "Perth", "angus"]), graphs=graphs)
+    graphs["g"]["from"][1] = "PERTH."
+    with pytest.warns(cb.CrediblyWarning, match="look like slips: 'PERTH.'"):
+        structure_of("icar(r, g)", with_response(r=["Fife", "Perth", "Angus"]), graphs=graphs)
 
 
 @settings(max_examples=25)

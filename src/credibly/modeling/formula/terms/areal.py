@@ -4,6 +4,7 @@ In each connected part of the graph, the intrinsic field sums to 0 and the geome
 variances is 1. An island is standard normal (Freni-Sterrantino, Ventrucci and Rue 2018).
 """
 
+import re
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,16 @@ from credibly.modeling.formula.terms.spectrum import spectrum
 from credibly.modeling.formula.terms.structure import Parameter, Placed, Structure
 from credibly.modeling.latent.blocks import Precision, Values
 from credibly.modeling.latent.markov import markov_normal
+
+
+def _strays(unseen: list[str], observed: list[str]) -> list[str]:
+    """Those that are an observed region but for case and punctuation, or words among numbers."""
+
+    def bare(label: str) -> str:
+        return re.sub(r"\W", "", label.casefold())
+
+    known, are_numbers = set(map(bare, observed)), all(map(str.isdigit, observed))
+    return [x for x in unseen if bare(x) in known or (are_numbers and not x.isdigit())]
 
 
 class Intrinsic(Structure):
@@ -82,6 +93,11 @@ class Intrinsic(Structure):
                 f"The graph {graph!r} lacks {len(islands):,} of the regions of {self.axis!r} "
                 f"({listed(map(repr, islands), 3)}){besides}. They count as islands. Label the "
                 "regions alike in both, or give each true island a row from itself to itself."
+            )
+        if not islands and (strays := _strays(unseen, observed)):
+            self.cautions.append(
+                f"The graph {graph!r} has regions without data that look like slips: "
+                f"{listed(map(repr, strays), 3)}. Label the regions alike in both."
             )
 
     def place(self, cells: Cells) -> Placed:

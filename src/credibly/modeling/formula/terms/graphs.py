@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from credibly.errors import InputError, unknown
 from credibly.modeling.formula.columns import Labels, as_labels, number
 from credibly.modeling.formula.table import as_table
 
-_INTEGER = re.compile(r"([-+]?[0-9]{1,100})(\.0*)?")
+_NUMBER = re.compile(r"[-+]?[0-9]{1,100}(\.[0-9]*)?([eE]\+[0-9]{2})?")
+_ENDS = ("from", "to")
 _HOW = "Give graphs={{{0!r}: table}}, or --graph {0}=FILE, with the columns 'from' and 'to'."
 
 
@@ -40,14 +42,17 @@ class Graph:
         return cls(plain["regions"], np.reshape(plain["edges"], (-1, 2)), plain["file"])
 
 
+def _spelt(label: str) -> str:
+    label = unicodedata.normalize("NFKC", label)
+    if _NUMBER.fullmatch(label) and (value := Decimal(label)) == int(value):
+        return str(int(value))
+    return label
+
+
 def regions_of(cells: pd.Series) -> Labels:
-    """With one spelling for 1, 1.0 and "01". A missing cell has the code -1."""
+    """With one spelling for 100, 100.0, "0100" and R's 1e+02. A missing cell has the code -1."""
     labels = as_labels(cells)
-    spelt = [
-        str(int(whole[1])) if (whole := _INTEGER.fullmatch(x)) else unicodedata.normalize("NFC", x)
-        for x in labels.levels
-    ]
-    return Labels(labels.codes, spelt)
+    return Labels(labels.codes, list(map(_spelt, labels.levels)))
 
 
 def in_order(regions: Iterable[str]) -> list[str]:
@@ -58,7 +63,9 @@ def in_order(regions: Iterable[str]) -> list[str]:
 
 def _read(source: Any) -> Graph:
     table = as_table(source)
-    ends = [regions_of(table.column(name)) for name in ("from", "to")]
+    names = {x: end for x in table.frame.columns if (end := str(x).strip().lower()) in _ENDS}
+    table = replace(table, frame=table.frame.rename(columns=names))
+    ends = [regions_of(table.column(name)) for name in _ENDS]
     regions = in_order(level for end in ends for level in end.levels)
     known = pd.Index(regions)
     pairs = np.column_stack([np.append(known.get_indexer(e.levels), -1)[e.codes] for e in ends])
@@ -67,6 +74,12 @@ def _read(source: Any) -> Graph:
     edges = pairs[(pairs[:, 0] >= 0) & (pairs[:, 0] != pairs[:, 1])]
     if not len(edges):
         raise InputError("No row joins two regions. Give a row for each pair of neighbours.")
+    if (is_lost := (pairs[:, 0] < 0) & np.isin(pairs[:, 1], edges)).any():
+        row = int(is_lost.argmax())
+        raise InputError(
+            f"{regions[pairs[row, 1]]!r} has no partner in {table.row(row)}, as only an island "
+            "may. Fill in the neighbour, or delete the row."
+        )
     keys = np.unique(edges[:, 0] * len(regions) + edges[:, 1])
     return Graph(
         regions,
@@ -78,7 +91,7 @@ def _read(source: Any) -> Graph:
 def read_graphs(graphs: Any, used: Sequence[str]) -> dict[str, Graph]:
     """Those that a formula uses."""
     graphs = {} if graphs is None else graphs
-    if not isinstance(graphs, Mapping) or {"from", "to"} <= graphs.keys() - set(used):
+    if not isinstance(graphs, Mapping) or set(_ENDS) <= graphs.keys() - set(used):
         raise InputError(f"Each graph needs a name. {_HOW.format(used[0] if used else 'name')}")
     found = {}
     for name in used:
@@ -88,5 +101,8 @@ def read_graphs(graphs: Any, used: Sequence[str]) -> dict[str, Graph]:
         try:
             found[name] = graphs[name] if isinstance(graphs[name], Graph) else _read(graphs[name])
         except InputError as error:
-            raise InputError(f"In the graph {name!r}: {error}") from None
+            flags = " Flags apply to the data alone, so save the graph as plain CSV." * (
+                " --" in str(error)
+            )
+            raise InputError(f"In the graph {name!r}: {error}{flags}") from None
     return found
