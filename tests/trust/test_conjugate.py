@@ -7,6 +7,7 @@ from credibly.methods.cavi.chains import ConjugateChains
 from credibly.methods.cavi.labels import matching, relabelled
 from credibly.methods.cavi.passing import at_priors, updated
 from credibly.nodes import Categorical, Dirichlet, Normal
+from credibly.trust import conjugate
 
 pytestmark = pytest.mark.filterwarnings("ignore:The verdict is")
 
@@ -104,6 +105,16 @@ def test_auto_and_refine_go_on_to_gibbs_sampling(assert_moments, tmp_path):
     for posterior in (cb.fit(model), cb.load(tmp_path / "rough.nc", model).refine()):
         assert (posterior.route, posterior.verdict.level) == (("cavi", "gibbs"), "good")
         assert_moments(posterior.draws["b"], 2, 0.1 / 0.6)
+
+
+def test_a_spent_budget_still_gives_the_ascent():
+    posterior = cb.fit(collinear(200, 0.8), budget=1e-9)
+    assert (posterior.method, posterior.verdict.level) == ("cavi", "doubtful")
+
+
+def test_data_too_large_for_chains_are_doubtful(monkeypatch):
+    monkeypatch.setattr(conjugate, "_MOST_HELD", 100)
+    assert "doubtful: The data are too large" in str(cb.fit(collinear(20, 0), "cavi").verdict)
 
 
 @pytest.mark.slow

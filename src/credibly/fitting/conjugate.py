@@ -9,8 +9,8 @@ from credibly.methods.cavi.method import CAVI
 from credibly.modeling.protocols import Conjugate
 from credibly.results.result import Result
 
-# `docs/message-passing.md` gives the reason for each.
 _THOROUGH = CAVI(starts=64)
+# In the units of `chains.work`: a few seconds if nobody asked, and else a few minutes.
 _WORK_UNASKED, _SWEEPS_UNASKED, _WORK_TO_REFINE, _FEWEST_SWEEPS = 2e8, 2000, 6e9, 200
 
 
@@ -25,8 +25,9 @@ class _ConjugateLadder(_Ladder):
         """Whether a full ascent has been judged, so that another would add nothing."""
         if not self._best or self._best.verdict.level == "unchecked":
             return False
-        result = self._best.result
-        return "cavi" in result.route and not result.record["options"].get("batch_size")
+        record = self._best.result.record
+        is_partial = record.get("failure") or record["options"].get("batch_size")
+        return "cavi" in self._best.result.route and not is_partial
 
     def choose(self) -> None:
         self._by_ascent()
@@ -50,7 +51,8 @@ class _ConjugateLadder(_Ladder):
 
     def _by_ascent(self) -> None:
         if not self._has_ascended:
-            self._attempt("cavi", self._solver.solve(CAVI()))
+            run = self._solver.run if self._best else self._patient_run  # nothing else is cheaper
+            self._attempt("cavi", self._solver.solve(CAVI(), progress=run.progress))
         if self._best and self._best.result.record.get("is_outdone"):
             self._attempt("cavi from more starts", self._solver.solve(_THOROUGH))
 

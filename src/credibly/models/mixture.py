@@ -21,7 +21,7 @@ from credibly.modeling.nodes.model import RowModel, graph_of
 from credibly.modeling.protocols import Axes, Draws, Observations, one_number_per_row
 from credibly.models.columns import check_width, in_order, labels_of
 
-# `docs/message-passing.md` gives the reason for each.
+# The second is small, so that it does not inflate clusters that are tight beside their distances.
 _SD_OF_MEANS, _PRIOR_VARIANCE = 3.0, 0.02
 _MOST_STATISTICS, _MOST_COLUMNS = 1e9, 200
 

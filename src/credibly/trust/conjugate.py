@@ -31,12 +31,15 @@ from credibly.trust.reference import Testimony
 from credibly.trust.unchecked import unchecked
 from credibly.verdict import TOLERANCE, Level, Verdict
 
-# `docs/message-passing.md` gives the reason for each.
 _FEWEST_CHAINS, _MOST_CHAINS, _CHAIN_NUMBERS = 8, 64, 400_000
 _WINDOWS, _MOST_WORK, _MOST_NUMBERS = (8, 16, 32, 64, 128, 256), 3e8, 5e7
 _MOST_HELD, _MOST_MEMORY, _MOST_RISE = 1e8, 0.25, 0.3
 _SAMPLED_ENTRIES = 500
-_BETTER, _TELLING = 1.0, -7.0  # a rival's lead in the bound
+_BETTER, _TELLING = 1.0, -9.0  # a rival's lead in the bound
+_ON_OVERLAP = (
+    "Independent factors are too narrow wherever components overlap. Means and predictions usually "
+    "suffer far less than intervals."
+)
 
 
 class _Some(Scalars):
@@ -87,6 +90,7 @@ class _ConjugateCheck(Check):
         self._model, self._optimum = target.model, optimum
         self._rng = stream(run.seed, Stage.CHECK)
         self._is_normal = response.applies(self._model.graph, optimum)
+        self._chosen = np.arange(len(self._scalars))
 
     @property
     def _noise(self) -> float:
@@ -113,7 +117,7 @@ class _ConjugateCheck(Check):
         widths = drawn[1] * np.exp(found.widenings)
         true = np.array([drawn[0] + found.shifts * drawn[1], widths])
         errors = np.array([(drawn[0] - true[0]) / widths, -found.widenings])
-        doubts = np.hypot(self._noise / 2, [0 * widths + found.remainder, found.doubts])
+        doubts = np.hypot(self._noise / 2, [np.full_like(widths, found.remainder), found.doubts])
         entries = np.flatnonzero(widths > 0)
         drawn, true, errors, doubts = (x[:, entries] for x in (drawn, true, errors, doubts))
         heavy, sizes = np.zeros(len(entries), bool), np.abs(errors)
@@ -160,15 +164,13 @@ class _ConjugateCheck(Check):
             states, levels = chains.run(length, 1, lambda: self._run.progress("Checking"))
             values, flaw = _Some(Result("", states), self._chosen), None
             blocks = [levels[None], *values.blocks()]
-            if not max(memory(np.moveaxis(x, 0, 2)) for x in blocks) < _MOST_MEMORY + 1 / length:
+            if not max(memory(np.moveaxis(x, 0, 2)) for x in blocks) < _MOST_MEMORY:
                 flaw = "they had not forgotten their starts"
             early, late = np.array_split(levels, 2, axis=1)
             has_arrived = bool(late.mean() - early.mean() < _MOST_RISE * late.std())
             source = f"{count} exact Gibbs chains that started from it"
-            yield (
-                Testimony(np.full(levels.shape, 1 / levels.size), source, flaw, has_arrived),
-                values,
-            )
+            weights = np.full(levels.shape, 1 / levels.size)
+            yield Testimony(weights, source, flaw, has_arrived), values
 
     def _beyond(self, reference: Testimony, found: Discrepancy) -> list[Finding]:
         lead = best_rival(self._model.graph, self._optimum, self._run)
@@ -184,11 +186,7 @@ def judge(result: Result, target: Target, run: Run) -> tuple[Result, Verdict]:
     result, verdict = conclude(_ConjugateCheck(result, target, run, optimum), True)
     remarks = _on_labels(graph)
     if graph.labels and any("spread" in reason and "small" in reason for reason in verdict.reasons):
-        remarks.insert(
-            0,
-            "Independent factors are too narrow wherever components overlap. Means and predictions "
-            "usually suffer far less than intervals.",
-        )
+        remarks.insert(0, _ON_OVERLAP)
     return result, replace(verdict, reasons=(*verdict.reasons, *remarks))
 
 

@@ -56,7 +56,7 @@ class Grid:
         """The moments; and the entropy plus the expectation of the first term."""
         shares, log_mass = self._shares(natural)
         moments = shares @ self._features
-        return moments, log_mass - moments @ natural
+        return moments, log_mass - float(moments @ natural)
 
     def _shape(self, shares: Floats) -> tuple[Floats, Floats]:
         offsets = self._scores - (mean := shares @ self._scores)

@@ -5,6 +5,7 @@ the `coupling`: how far each factor's update follows a move of another, directly
 labels. That holds to first order, so only where many rows lie behind every parameter.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from credibly.methods.cavi.ascent import Arrays, Sweep
 from credibly.methods.numerics import Floats
 from credibly.modeling.latent.markov import inverse_root
+from credibly.modeling.nodes.families import joined
 from credibly.modeling.nodes.graph import Graph
 from credibly.modeling.protocols import Conjugate
 
@@ -56,7 +58,13 @@ def applies(graph: Graph, optimum: Sweep) -> bool:
     )
 
 
+def _table(batches: Iterable[Floats]) -> Floats:
+    return joined(*(batch.reshape(len(batch), -1) for batch in batches))
+
+
 class _Linearised:
+    """The updates near an optimum. `gradient` is how far they would still move each coordinate."""
+
     def __init__(self, graph: Graph, optimum: Sweep) -> None:
         self._graph, self._moments, self._shares = graph, optimum.before.moments, optimum.hidden
         self._tangents = {}
@@ -67,20 +75,15 @@ class _Linearised:
             self._tangents[name] = (up - down) / (2 * _NUDGE)
         self._labelling = graph.labelling(self._shares)
         self._updates = self._natural(self._moments)
-        self.gradient = self._along(
-            {k: x - optimum.before.naturals[k] for k, x in self._updates.items()}
-        )[0]
+        steps = {name: x - optimum.before.naturals[name] for name, x in self._updates.items()}
+        self.gradient = self._along(steps)[0]
 
     def _natural(self, moments: Arrays) -> Arrays:
         return {k: self._graph.natural(k, moments, self._labelling) for k in self._tangents}
 
     def _along(self, changes: Arrays) -> Floats:
         """How many sds each of a batch of changes to the natural parameters moves the means."""
-        parts = [np.einsum("bpf,pmf->bpm", changes[k], x) for k, x in self._tangents.items()]
-        batch = max(map(len, parts))
-        return np.hstack(
-            [np.broadcast_to(x.reshape(len(x), -1), (batch, x[0].size)) for x in parts]
-        )
+        return _table(np.einsum("bpf,pmf->bpm", changes[k], x) for k, x in self._tangents.items())
 
     def moved(self, breadth: int) -> list[Arrays]:
         """Batches of the moments, each with one coordinate raised by 1."""
@@ -129,13 +132,8 @@ def _slopes(model: Conjugate, moments: Arrays, batches: list[Arrays]) -> Floats:
     """Of each reported entry in each coordinate, as `(coordinate, entry)`."""
 
     def entries(batch: Arrays) -> Floats:
-        found = model.report(
-            {k: model.graph.parameters[k].family.mean(x) for k, x in batch.items()}
-        )
-        size = max(map(len, found.values()))
-        return np.hstack(
-            [np.broadcast_to(x.reshape(len(x), -1), (size, x[0].size)) for x in found.values()]
-        )
+        means = {name: model.graph.parameters[name].family.mean(x) for name, x in batch.items()}
+        return _table(model.report(means).values())
 
     return np.vstack(list(map(entries, batches))) - entries(moments)
 

@@ -102,24 +102,26 @@ def race(
     graph: Graph, starts: int | None, rng: np.random.Generator, run: Run, holder: Arrays | None
 ) -> Race:
     """`holder` is an optimum found before, which runs as the first."""
-    values = sum(
-        graph.parameters[k].size * graph.parameters[k].family.freedom for k in graph.shared
-    )
-    units = _FEWEST_UNITS if graph.local else _UNITS_PER_VALUE * values
+    units = _FEWEST_UNITS if graph.local else _UNITS_PER_VALUE * graph.freedom
     if (units := int(np.clip(units, _FEWEST_UNITS, _MOST_UNITS))) < graph.units:
         graph = graph.part(np.sort(rng.choice(graph.units, units, replace=False)))
     room = _NUMBERS_FOR_ALL_STARTS // graph.breadth
     starts = starts or int(np.clip(room, _FEWEST_STARTS, _STARTS))
-    features, heats = _features(graph), []
-    for heat in np.array_split(np.arange(starts), -(-starts // max(room, 1))):
-        heats.append(
-            _heat(graph, _from_shares(graph, _first_shares(graph, features, len(heat), rng)), run)
-        )
-    if holder:
-        heats.insert(0, _heat(graph, carried(graph, holder), run))
+    features, heats = (
+        _features(graph),
+        [_heat(graph, carried(graph, holder), run)] if holder else [],
+    )
+    for runners in np.array_split(np.arange(starts), -(-starts // max(room, 1))):
+        shares = _first_shares(graph, features, len(runners), rng)
+        heats.append(_heat(graph, _from_shares(graph, shares), run))
     found = _together(heats)
-    is_clustering = not sparse.issparse(features) and graph.is_uniform
-    for _ in range(graph.components * is_clustering):
+    return _relocated(found, features, run) if graph.is_uniform else found
+
+
+def _relocated(found: Race, features: Any, run: Run) -> Race:
+    """With more runners, each of which moves a component of the leader's."""
+    graph = found.part
+    for _ in range(0 if sparse.issparse(features) else graph.components):
         shares = found.shares[found.bounds.argmax()]
         if not (moves := relocations(features, shares)):
             break

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from credibly.methods.cavi.ascent import Arrays, Ascent, Factors, Sweep
+from credibly.methods.cavi.ascent import Arrays, Ascent, Sweep
 from credibly.methods.cavi.passing import expected, settled, sweep
 from credibly.modeling.nodes.graph import Graph
 
@@ -30,13 +30,10 @@ def _pass(
     for step, units in enumerate(batches, done):
         on_step()
         part = graph.part(units)
-        factors: Factors = settled(part, expected(part, naturals)[0])
+        factors = settled(part, expected(part, naturals)[0])
         labelling = part.labelling(part.assign(factors.moments)[0])
-        length, naturals, moments = (
-            (step + _DELAY) ** -_FORGETTING,
-            {**naturals},
-            {**factors.moments},
-        )
+        length = (step + _DELAY) ** -_FORGETTING
+        naturals, moments = {**naturals}, {**factors.moments}
         for name in (name for name in graph.order if name != graph.local):
             update = part.natural(name, moments, labelling)
             answer[name] += update / part.scale
@@ -58,8 +55,7 @@ def ascend_by_batches(
     """Until the bound of all rows stalls. It may fall, and the best pass is returned."""
     naturals: Arrays = {name: start[name] for name in graph.shared}
     # A local parameter is fitted afresh to each batch, which makes the bound far noisier.
-    least = graph.rows * (_GAIN_WITH_LOCAL if graph.local else _GAIN_PER_ROW)
-    least = max(least, _LEAST_GAIN)
+    least = max(graph.rows * (_GAIN_WITH_LOCAL if graph.local else _GAIN_PER_ROW), _LEAST_GAIN)
     best: Sweep | None = None
     trace, stalled, count = list[float](), 0, -(-graph.units // size)
     while len(trace) < most and stalled < _PATIENCE:
