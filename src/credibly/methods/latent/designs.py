@@ -15,6 +15,7 @@ from credibly.methods.numerics import Floats
 
 # `docs/inla.md` gives the reason for each.
 _STEP, _LONGEST_STEP = 1.0, 1.5
+_COSTLY, _STEP_IF_COSTLY = 10_000, 1.4
 _DEPTH, _MOST_GRID_POINTS = 6.0, 1500
 _RADIUS = 1.1
 _FEWEST_POINTS, _MOST_POINTS, _WORK = 64, 128, 1e6
@@ -62,7 +63,9 @@ def _flood(surface: Surface, peak: Peak, steps: Floats) -> Mixture:
 
 def grid(surface: Surface, peak: Peak, rng: np.random.Generator) -> Mixture:
     """Its axes are the hyperparameters' own, so it follows a ridge wherever that bends."""
-    steps = np.minimum(_STEP / np.sqrt(np.diag(peak.curvature)), _LONGEST_STEP)
+    is_costly = surface.size > 1 and surface.field.size + surface.field.rows > _COSTLY
+    step = _STEP_IF_COSTLY if is_costly else _STEP
+    steps = np.minimum(step / np.sqrt(np.diag(peak.curvature)), _LONGEST_STEP)
     mixture = _flood(surface, peak, steps)
     if mixture.doubt > _PRECISE and not mixture.flaw:
         finer = _flood(surface, peak, steps / 2)

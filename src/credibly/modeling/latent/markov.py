@@ -202,13 +202,16 @@ class MarkovNormal:
         unit = sparse.csc_array(self._lower) + sparse.eye_array(self._pattern.size, format="csc")
         return splu(unit, "NATURAL", diag_pivot_thresh=0, options={"Equil": False})
 
+    @cached_property
+    def _positions(self) -> Indices:
+        return np.argsort(self._order)
+
     def colour(self, noise: Array) -> Array:
         """The draws that rows of standard normal `noise` stand for."""
-        size = self._pattern.size
-        found = np.empty((len(noise), size))
-        if size:
-            scaled = noise[:, :size] / np.sqrt(self._pivots)
-            found[:, self._order] = self._triangles.solve(scaled.T, "T").T
+        if not (size := self._pattern.size):
+            return noise
+        scaled = noise[:, :size] / np.sqrt(self._pivots)
+        found = self._triangles.solve(scaled.T, "T").T.take(self._positions, axis=1)
         if len(self._pulls) or len(self._slack):
             along = np.hstack([noise[:, size:], -found @ self._constraints.T])
             found += along @ np.vstack([self._slack, self._pulls])
@@ -219,7 +222,7 @@ class MarkovNormal:
         if not self._pattern.size:
             return gradients
         free = gradients - (gradients @ self._pulls.T) @ self._constraints
-        found = self._triangles.solve(free[:, self._order].T).T / np.sqrt(self._pivots)
+        found = self._triangles.solve(free.take(self._order, axis=1).T).T / np.sqrt(self._pivots)
         return np.hstack([found, gradients @ self._slack.T])
 
     @cached_property
