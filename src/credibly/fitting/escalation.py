@@ -7,8 +7,10 @@ from time import monotonic
 from typing import Any
 
 from credibly.common.options import check_positive
-from credibly.errors import listed
+from credibly.errors import InputError, listed
 from credibly.fitting.solver import Outcome, Solver
+from credibly.methods.ep.method import EP
+from credibly.methods.latent.inla import INLA
 from credibly.methods.mcmc.chees import ChEES, many_chains_pay
 from credibly.methods.mcmc.gibbs import Gibbs
 from credibly.methods.mcmc.metropolis import Metropolis
@@ -19,6 +21,7 @@ from credibly.methods.smc.method import SMC, can_grow, centres
 from credibly.methods.variational.laplace import Laplace
 from credibly.methods.variational.resampling import importance_resampled
 from credibly.methods.variational.vi import VI
+from credibly.modeling.protocols import LatentGaussian
 from credibly.results.result import Origin, Result
 from credibly.trust.chains import Examination
 from credibly.trust.findings import SEVERITY
@@ -27,6 +30,7 @@ from credibly.verdict import Verdict
 
 # `docs/approximations.md` gives the reason for each.
 _WORK_TO_TRY_LAPLACE, _MOST_SIZE_TO_TRY_LAPLACE = 2e6, 300
+_ROWS_TO_TRY_INLA, _MOST_HYPERPARAMETERS_TO_TRY_INLA = 20_000, 6
 _CAUTIOUS = NUTS(target_accept=0.99)
 _BRIEF = Gibbs(draws=100)
 _MOST_CHAINS_VISITED = 128
@@ -36,6 +40,15 @@ _FULL_RANK_WITHOUT_GRADIENT = 20
 
 class _Overdue(KeyboardInterrupt):
     """The budget is spent. As after Ctrl-C, a sampler returns the draws so far."""
+
+
+def _structure_pays(model: Any) -> bool:
+    if not isinstance(model, LatentGaussian) or INLA._objection(model):
+        return False
+    field = model.latent_field()
+    has_many_rows = field.rows >= _ROWS_TO_TRY_INLA and any(b.markov for b in field.blocks)
+    is_hard = has_many_rows or any(block.has_neighbours for block in field.blocks)
+    return is_hard and field.layout.size <= _MOST_HYPERPARAMETERS_TO_TRY_INLA
 
 
 class _Ladder:
@@ -75,10 +88,22 @@ class _Ladder:
 
     def choose(self) -> None:
         target = self._solver.target
-        is_costly = target.has_gradient and target.work >= _WORK_TO_TRY_LAPLACE
-        if is_costly and target.size <= _MOST_SIZE_TO_TRY_LAPLACE:
-            self._attempt("laplace", self._solver.solve(Laplace()), patient=False)
+        if not _structure_pays(target.model):
+            is_costly = target.has_gradient and target.work >= _WORK_TO_TRY_LAPLACE
+            if is_costly and target.size <= _MOST_SIZE_TO_TRY_LAPLACE:
+                self._attempt("laplace", self._solver.solve(Laplace()), patient=False)
         self.repair()
+
+    def _by_structure(self) -> None:
+        """EP is dearer than INLA, and right where a row says little of its own effect."""
+        solver = self._solver
+        if not _structure_pays(solver.target.model):
+            return
+        judged = self._route if self._best and self._best.verdict.level != "unchecked" else ()
+        for method in (INLA(), EP()):
+            if not (self._is_done or method.name in judged):
+                with suppress(InputError):  # it failed at its start
+                    self._attempt(method.name, solver.solve(method))
 
     @property
     def _origin(self) -> Origin | None:
@@ -143,6 +168,7 @@ class _Ladder:
     def repair(self) -> None:
         solver, origin = self._solver, self._origin
         self._resample()
+        self._by_structure()
         if self._best and can_grow(self._best.result):
             self._by_particles()
         if self._is_done or (self._best and len(centres(self._best.result)) > 1):

@@ -25,7 +25,7 @@ def _obstacle(first: Outcome, growth: Any) -> str | None:
     if growth.before is None:
         return "the new rows bring parameters of their own"
     if first.result.origin is None:
-        return "a file does not hold the draws in the sampler's coordinates"
+        return "the old draws are not in the sampler's coordinates, like those of a file or of INLA"
     if first.result.origin.positions[..., 0].size < _FEWEST_DRAWS:
         return f"there were fewer than {_FEWEST_DRAWS} old draws"
     if first.verdict.level == "bad" and not first.result.is_approximation:

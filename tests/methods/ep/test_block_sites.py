@@ -14,9 +14,10 @@ from scipy import special, stats
 
 import credibly as cb
 from credibly.methods.ep import loop, stochastic
-from credibly.methods.ep.points import matched_noise, points_for
+from credibly.methods.ep.points import points_for
 from credibly.methods.ep.sites import log_site, site_of
 from credibly.methods.ep.tilting import tilt
+from credibly.methods.variational.family import matched_noise
 
 POINTS, GRID = np.array([0.1, 2.3]), np.linspace(-80, 80, 3201)
 

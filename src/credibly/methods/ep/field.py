@@ -1,6 +1,7 @@
 """A latent field given its hyperparameters, with a site on each row's linear predictor."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -117,12 +118,18 @@ def solve_field(method: Any, target: Target, run: Run) -> Result:
     power, nested = method.power, partial(solve_nested, method, target, run, design="auto")
     if target.model.latent_field().is_log_concave:
         return nested(RowSites(power, least_weight=0))
+
+    def fitted(solve: Solve, *, strictly: bool = True) -> Result:
+        result = nested(partial(_or_unstable, solve) if strictly else solve)
+        # Laplace's heights can be far off under heavy tails, and would pass for other modes.
+        return replace(result, mixture=result.mixture and replace(result.mixture, solve=solve))
+
     with suppress(_Unstable):
-        return nested(partial(_or_unstable, RowSites(power)))
+        return fitted(RowSites(power))
     try:
-        result, change = nested(partial(_or_unstable, RowSites(power / 2))), f"{power / 2:g}"
+        result, change = fitted(RowSites(power / 2)), f"{power / 2:g}"
     except _Unstable:
-        result = nested(RowSites(power / 4, least_weight=0))
+        result = fitted(RowSites(power / 4, least_weight=0), strictly=False)
         change = f"{power / 4:g} and no site of negative precision"
     remark = f"It did not converge at the power {power:g}, so it ran with the power {change}."
     return result.noting(remarks=[*result.record["remarks"], remark])

@@ -9,7 +9,6 @@ from credibly.common.options import check_flag, check_positive
 from credibly.errors import InputError
 from credibly.methods.ep.blocks import Blocks
 from credibly.methods.ep.field import solve_field
-from credibly.methods.ep.points import matched_noise
 from credibly.methods.ep.stochastic import SharedSite
 from credibly.methods.latent.nested import objection
 from credibly.methods.method import Run
@@ -17,6 +16,7 @@ from credibly.methods.numerics import Stage, stream
 from credibly.methods.target import Target
 from credibly.methods.variational.approximation import Approximation, Fit
 from credibly.methods.variational.beginning import first_normal
+from credibly.methods.variational.family import matched_noise
 from credibly.modeling.protocols import LatentGaussian
 from credibly.modeling.rowwise import Rowwise
 from credibly.results.result import Result

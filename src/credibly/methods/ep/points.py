@@ -33,12 +33,6 @@ def _standardised(points: Floats, weights: Floats) -> Floats:
     return linalg.solve_triangular(lower, points.T, lower=True).T
 
 
-def matched_noise(rng: np.random.Generator, count: int, size: int) -> Floats:
-    """Standard normal draws with exact moments, if there are enough for that."""
-    found = rng.permutation(noise(rng, count, size, paired=True))
-    return _standardised(found, np.full(count, 1 / count)) if count > 4 * size else found
-
-
 def _grid(size: int, count: int) -> Points:
     """The trapezoid rule, which needs no likeness to a normal, on axes that stretch outwards."""
     steps = np.linspace(-1, 1, round(count ** (1 / size))) * np.arcsinh(_REACH / _EVEN)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from credibly.methods.latent.component import Component
-from credibly.methods.latent.conditional import Conditional
+from credibly.methods.latent.conditional import Conditional, Solve, corrected_laplace
 from credibly.methods.numerics import Floats
 from credibly.methods.weights import resampled
 from credibly.modeling.latent.field import LatentField
@@ -29,6 +29,7 @@ class Mixture:
         cell: Along each coordinate, the width of the region that a point stands for.
         doubt: The error of the integration, in posterior standard deviations.
         flaw: Why it may have missed some of the mass, as a sentence.
+        solve: Gives heights at other points that compare with these.
     """
 
     model: LatentField
@@ -38,6 +39,7 @@ class Mixture:
     log_evidence: float
     doubt: float = 0.0
     flaw: str | None = None
+    solve: Solve = corrected_laplace
     _kept: dict[int, Component] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property

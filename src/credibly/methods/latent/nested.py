@@ -14,14 +14,13 @@ from credibly.methods.latent.surface import NoPosterior, Surface, find_peak
 from credibly.methods.method import Run, plain
 from credibly.methods.numerics import Floats, Stage, stream
 from credibly.methods.target import Target, check_room
+from credibly.methods.variational.family import matched_noise
 from credibly.modeling.latent.field import LatentField
-from credibly.modeling.latent.markov import inverse_root
 from credibly.modeling.protocols import LatentGaussian
 from credibly.results.result import Result
 
 DESIGNS = {"grid": designs.grid, "ccd": designs.composite}
 MOST_HYPERPARAMETERS, _MOST_ON_A_GRID = 20, 2
-_DRAWS_TO_MATCH = 10  # for each coordinate
 
 
 def objection(model: LatentGaussian) -> str | None:
@@ -53,15 +52,6 @@ def integrate(model: LatentField, solve: Solve, run: Run, design: str = "auto") 
     return mixture
 
 
-def _noise(rng: np.random.Generator, count: int, size: int) -> Floats:
-    """With exactly the right mean and covariance, if there are draws enough to arrange that."""
-    noise = rng.standard_normal((count, size))
-    if count < _DRAWS_TO_MATCH * (size + 1):
-        return noise
-    noise -= noise.mean(axis=0)
-    return noise @ inverse_root(noise.T @ noise / count)[0].T
-
-
 def solve_nested(method: Any, target: Target, run: Run, solve: Solve, design: str) -> Result:
     """`method` has the options, of which `draws` is one."""
     assert isinstance(target.model, LatentGaussian)
@@ -75,7 +65,7 @@ def solve_nested(method: Any, target: Target, run: Run, solve: Solve, design: st
 
     def shifts(component: Component, count: int) -> Floats:
         run.progress("Drawing")
-        return component.normal.colour(_noise(rng, count, component.normal.noise_size))
+        return component.normal.colour(matched_noise(rng, count, component.normal.noise_size))
 
     draws = mixture.draw(rng.permutation(method.draws), rng, shifts)
     record = {

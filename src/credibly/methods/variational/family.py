@@ -7,6 +7,8 @@ import numpy as np
 from credibly.methods.mcmc.metric import Metric
 from credibly.methods.numerics import Floats
 
+_DRAWS_TO_MATCH = 10  # for each coordinate
+
 
 class Distribution(Protocol):
     """Over positions."""
@@ -53,6 +55,15 @@ def noise(rng: np.random.Generator, count: int, size: int, paired: bool) -> Floa
         return rng.standard_normal((count, size))
     half = rng.standard_normal((-(-count // 2), size))
     return np.concatenate([half, -half])[:count]
+
+
+def matched_noise(rng: np.random.Generator, count: int, size: int) -> Floats:
+    """With exactly the standard normal's mean and covariance, if there are draws enough."""
+    if count < _DRAWS_TO_MATCH * (size + 1):
+        return rng.standard_normal((count, size))
+    found = rng.permutation(noise(rng, count, size, paired=True))
+    found -= found.mean(axis=0)
+    return np.linalg.solve(np.linalg.cholesky(found.T @ found / count), found.T).T
 
 
 def falling_rates(steps: int, last: float) -> Floats:

@@ -69,8 +69,10 @@ class Block:
     Attributes:
         report: From draws of the `markov` effects, the `expansion`'s weights and the
             hyperparameters, each with the draw first, to the variables that a posterior shows.
+        has_neighbours: Whether its effects are correlated over time or space, which slows chains.
     """
 
     report: Callable[[Array, Array, Values], Mapping[str, Array]]
     markov: Markov | None = None
     expansion: Expansion | None = None
+    has_neighbours: bool = False
