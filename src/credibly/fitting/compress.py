@@ -33,8 +33,8 @@ def compress(
         if result.origin is None or result.origin.positions[..., 0].size < 2:
             raise InputError(
                 f"{method!r} needs many draws in the sampler's own coordinates, which a file does "
-                "not hold, nor a fit of a latent field or of nodes. Use 'support_points', or "
-                "compress another method's draws before saving."
+                "not hold, nor a fit of a latent field or of nodes. Compress before saving, or use "
+                "'support_points'."
             )
         target, (positions, step, _) = Target(model()), result.origin
         if target.model.layout.lattices:

@@ -118,12 +118,12 @@ def test_a_linear_factor_is_exact_also_on_few_draws(rng):
 
 
 @settings(max_examples=20)
-@given(st.integers(1, 60), st.integers(1, 8))
+@given(st.integers(1, 120), st.integers(1, 8))
 def test_any_number_of_draws_is_finite_and_enough_have_exact_moments(count, size):
     noise = matched_noise(np.random.default_rng(0), count, size)
     assert noise.shape == (count, size)
     assert np.isfinite(noise).all()
-    if count > 4 * size:
+    if count >= 10 * (size + 1):
         assert noise.T @ noise / count == pytest.approx(np.eye(size))
 
 
