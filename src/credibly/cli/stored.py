@@ -42,7 +42,9 @@ def predict(
     kind: Annotated[
         str, typer.Option(help="Whose sd and interval: the response's, or its mean's.")
     ] = "response",
-    groups: Annotated[bool, typer.Option(help="Without them, for an average group.")] = True,
+    groups: Annotated[
+        bool, typer.Option(help="Without them, for an average group and region.")
+    ] = True,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same figures.")] = 0,
     sep: files.Sep = None,
     decimal: files.Decimal = None,

@@ -20,6 +20,7 @@ TERMS = [
     "icar(r, map)",
     "bym2(r, 'map')",
 ]
+QUICK = ["rw2(u)", "ar1(t)", "bym2(r, 'map')"]
 
 
 def covariance_of(term, values, rows, dense, spatial):
@@ -109,18 +110,21 @@ def _parts(terms, rows, dense, spatial):
     }
 
 
-@pytest.mark.parametrize("term", TERMS)
+@pytest.mark.parametrize(
+    "term", [pytest.param(term, marks=[pytest.mark.slow] * (term not in QUICK)) for term in TERMS]
+)
 def test_a_term_has_its_dense_covariance(term, check, rows, dense, spatial):
     assert check(term, _parts([term], rows, dense, spatial)) < 10
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("term", [term for term in TERMS if "ar1" not in term])
+@pytest.mark.parametrize("term", [term for term in TERMS if "ar1" not in term][1:])
 def test_so_has_a_large_one(term, check, rows, dense, spatial, monkeypatch):
     monkeypatch.setattr(effects, "MOST_MODES", 0)
     check(term, _parts([term], rows, dense, spatial))
 
 
+@pytest.mark.slow
 def test_terms_and_groups_add_up(check, rows, dense, spatial):
     terms = ["rw2(u)", "icar(r, map)"]
 

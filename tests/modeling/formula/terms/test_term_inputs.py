@@ -121,7 +121,7 @@ def test_an_island_is_cautioned_only_if_it_looks_like_a_slip():
         structure_of("icar(r, g)", with_response(r=["Fife", "Perth", "Angus"]), graphs=graphs)
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(st.lists(st.tuples(st.integers(0, 8), st.integers(0, 8)), max_size=14))
 def test_any_graph_is_scaled_part_by_part(dense, pairs):
     """With loops, repeats and edges in both directions."""

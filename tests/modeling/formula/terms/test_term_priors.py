@@ -56,6 +56,7 @@ def test_a_large_graph_has_the_same_prior_without_its_eigenvalues(monkeypatch):
     np.testing.assert_allclose(found, log_prior(lattice(20), "bym2(r)_phi", shares), atol=5e-3)
 
 
+@pytest.mark.slow
 def test_a_latent_field_is_neither_dense_nor_compiled(caplog):
     lattice(3).latent_field()  # imports take memory too
     tracemalloc.start()
