@@ -45,7 +45,7 @@ class GaussianMixture(RowModel):
     def __init__(self, x: Any, components: int) -> None:
         self._columns, self._is_flat, self._x = labels_of(x), np.ndim(x) == 1, _table("x", x)
         check_integer("components", components, 1, len(self._x))
-        columns = np.ascontiguousarray(self._x.T)
+        columns = self._x.T
         if len(level := np.flatnonzero(np.ptp(columns, axis=1) == 0)):
             name = repr(self._columns[level[0]]) if self._columns else level[0]
             raise InputError(f"Column {name} of x has one value in all rows. Drop it.")
@@ -58,7 +58,7 @@ class GaussianMixture(RowModel):
         dims["covariances"] = ["component", *event, *event]
         axes = Axes(dims, {"feature": self._columns} if self._columns else {})
         log_units = -len(self._x) * float(np.log(self._scale).sum())
-        super().__init__(self._nodes(columns.T), axes, log_units)
+        super().__init__(self._nodes(self._x), axes, log_units)
 
     def _nodes(self, table: Array) -> Graph:
         count, (rows, width) = self._components, table.shape
@@ -67,7 +67,8 @@ class GaussianMixture(RowModel):
         means = MultivariateNormal("means", np.zeros(width), precision=_SD_OF_MEANS**-2, size=count)
         inverse_scale = _PRIOR_VARIANCE * np.eye(width)
         precisions = Wishart("covariances", width + 2, inverse_scale=inverse_scale, size=count)
-        x = (table - self._centre) / self._scale
+        x = table - self._centre
+        x /= self._scale
         graph = graph_of(
             MultivariateNormal("x", means[labels], precision=precisions[labels], observed=x)
         )

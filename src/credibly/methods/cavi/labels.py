@@ -11,18 +11,18 @@ from credibly.modeling.nodes.graph import Graph
 def matching(graph: Graph, shares: Floats, pivot: Floats) -> NDArray[np.intp]:
     """For each of the batch, its component that shares most rows with each of the `pivot`'s.
 
-    Papastamoulis and Iliopoulos (2010).
+    After Papastamoulis and Iliopoulos (2010), with the largest overlaps matched first.
     """
     orders = np.tile(np.arange(graph.components), (len(shares), 1))
     if not graph.is_exchangeable:
         return orders
     overlaps = (pivot if graph.counts is None else pivot * graph.counts) @ shares.mT
-    for n in np.flatnonzero((overlaps.argmax(axis=2) != orders).any(axis=1)):
-        if len(set(best := overlaps[n].argmax(axis=1))) < graph.components:
-            from scipy.optimize import linear_sum_assignment  # slow to import
-
-            best = linear_sum_assignment(overlaps[n], maximize=True)[1]
-        orders[n] = best
+    each = np.arange(len(shares))
+    for _ in range(graph.components):
+        largest = overlaps.reshape(len(each), -1).argmax(axis=1)
+        of_pivot, own = np.divmod(largest, graph.components)
+        orders[each, of_pivot] = own
+        overlaps[each, of_pivot] = overlaps[each, :, own] = -1
     return orders
 
 

@@ -8,6 +8,7 @@ from credibly.methods.cavi.ascent import Arrays, Factors, Sweep
 from credibly.methods.numerics import Floats
 from credibly.modeling.nodes.graph import Graph
 
+_MANY_ROWS = 20_000
 _MOST_SETTLING, _SETTLED = 100, 0.01  # in rows that change their label, for each unit
 
 
@@ -35,7 +36,9 @@ def sweep(graph: Graph, naturals: Arrays) -> Sweep:
     factors, entropies = expected(graph, naturals)
     shares, of_rows = graph.assign(factors.moments)
     bound = graph.total(factors.moments, of_rows, entropies)
-    return Sweep(factors, updated(graph, factors, shares, graph.order), bound, shares)
+    # Once many rows are summed up, a second round costs nothing, and often spares a pass.
+    rounds = 2 if graph.is_uniform and not graph.local and graph.rows > _MANY_ROWS else 1
+    return Sweep(factors, updated(graph, factors, shares, graph.order * rounds), bound, shares)
 
 
 def at_priors(graph: Graph) -> Factors:

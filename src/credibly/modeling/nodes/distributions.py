@@ -23,6 +23,7 @@ from credibly.modeling.nodes.factors import Factor
 from credibly.modeling.nodes.families import Array, Discrete, Gaussian, MatrixGamma, Simplex
 from credibly.modeling.nodes.links import Isotropic
 
+_PROBED_ROWS = 10_000
 _FARTHEST = 1e5  # of data from 0, in their sds; beyond it, their squares lose the spread
 
 
@@ -103,9 +104,8 @@ def _normal(
     )
     if observed is not None:
         observed = vectors(f"The data of {name!r}", observed, length)
-        columns = np.ascontiguousarray(observed.T)
-        spreads = columns.std(axis=1)
-        if ((spreads > 0) & (np.abs(columns.mean(axis=1)) > _FARTHEST * spreads)).any():
+        sample = observed[:: 1 + len(observed) // _PROBED_ROWS]
+        if ((np.ptp(sample, axis=0) > 0) & (abs(sample.mean(0)) > _FARTHEST * sample.std(0))).any():
             raise InputError(
                 f"The data of {name!r} lie over {_FARTHEST:,.0f} sds from 0, where rounding hides "
                 "their spread. Subtract their mean."

@@ -16,8 +16,8 @@ OTHERWISE = "Write any other model for from_numpyro."
 
 
 def finite(what: str, value: Any) -> Array:
-    """A copy in float64. `what` opens any error."""
-    array = np.array(as_numbers(what, value), np.float64)
+    """A copy in float64, with each column in one piece. `what` opens any error."""
+    array = np.array(as_numbers(what, value), np.float64, order="F")
     if not array.size:
         raise InputError(f"{what} is empty. Give at least one value.")
     if not (is_finite := np.isfinite(array)).all():

@@ -188,7 +188,8 @@ class MatrixGamma:
         """Lower factors of draws at a rate of 1. The matrices' axes come first, for speed."""
         factor = np.zeros((self.dimension, self.dimension, *leading))
         for row, own in enumerate(np.moveaxis(self._shapes(shape), -1, 0)):
-            factor[row, :row] = rng.normal(0, 0.5**0.5, (row, *leading))
+            rng.standard_normal(out=factor[row, :row])
+            factor[row, :row] *= 0.5**0.5
             factor[row, row] = np.sqrt(rng.standard_gamma(own, leading) + _SMALLEST)
         return factor
 
