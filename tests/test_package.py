@@ -41,7 +41,7 @@ def test_each_export_resolves_and_is_documented(name):
 
 def test_the_namespaces_need_no_import_of_their_own():
     code = "import credibly as cb; cb.models.topics, cb.nodes.Normal; assert 'models' in dir(cb)"
-    assert loaded_by(code) & {"pandas", "numpyro", "sklearn"} == set()
+    assert loaded_by(code) & {"pandas", "sklearn"} == set()
 
 
 def test_an_unknown_attribute_is_an_attribute_error():

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
+from numpyro.distributions import constraints
 from scipy import special
 
 from credibly.errors import InputError, listed
@@ -31,6 +32,7 @@ from credibly.modeling.protocols import (
     one_number_per_row,
     total,
 )
+from credibly.modeling.supports import constrain_all
 
 _BATCH_NUMBERS = 2_000_000
 
@@ -91,10 +93,6 @@ class NodeModel:
         return np.zeros(self.layout.size)
 
     def _constrained(self, position: jax.Array) -> Evaluation:
-        from numpyro.distributions import constraints  # slow to import
-
-        from credibly.modeling.supports import constrain_all
-
         kinds = {
             Gaussian: constraints.real_vector,
             MatrixGamma: constraints.positive_definite,
