@@ -1,9 +1,9 @@
 """`"auto"` and `refine` for a model of nodes, by steps that compile nothing."""
 
 from dataclasses import replace
+from typing import Any
 
-from credibly.fitting.escalation import _given, _Ladder
-from credibly.fitting.solver import Outcome, Solver
+from credibly.fitting.escalation import Ladder
 from credibly.methods.cavi import gibbs
 from credibly.methods.cavi.method import CAVI
 from credibly.modeling.protocols import Conjugate
@@ -14,7 +14,7 @@ _THOROUGH = CAVI(starts=64)
 _WORK_UNASKED, _SWEEPS_UNASKED, _WORK_TO_REFINE, _FEWEST_SWEEPS = 2e8, 2000, 6e9, 200
 
 
-class _ConjugateLadder(_Ladder):
+class _ConjugateLadder(Ladder):
     @property
     def _model(self) -> Conjugate:
         assert isinstance(self._solver.target.model, Conjugate)
@@ -68,16 +68,5 @@ class _ConjugateLadder(_Ladder):
             self._attempt("gibbs", gibbs.sample(self._model, rough, run, allowance))
 
 
-def automatic(solver: Solver, budget: float | None) -> Outcome:
-    ladder = _ConjugateLadder(solver, budget, None)
-    result, verdict = ladder.climb(ladder.choose)
-    call = {**result.call, "method": "auto", "options": _given(budget)}
-    return Outcome(result.noting(call=call), verdict)
-
-
-def refine(solver: Solver, first: Outcome, budget: float | None) -> Outcome:
-    resumed = Outcome(first.result.noting(interrupted=False), first.verdict)
-    ladder, call = _ConjugateLadder(solver, budget, resumed), first.result.call
-    result, verdict = ladder.climb(ladder.repair)
-    call["refinements"] = [*call["refinements"], _given(budget)]
-    return Outcome(result.noting(call=call), verdict)
+def ladder_for(model: Any) -> type[Ladder]:
+    return _ConjugateLadder if isinstance(model, Conjugate) else Ladder

@@ -7,12 +7,12 @@ from typing import Any
 from credibly.common.atomic import check_writable
 from credibly.common.options import check_integer
 from credibly.errors import InputError
-from credibly.fitting import conjugate, escalation
+from credibly.fitting.conjugate import ladder_for
+from credibly.fitting.escalation import automatic
 from credibly.fitting.posterior import Posterior
 from credibly.fitting.solver import solver_for
 from credibly.methods.method import Method
 from credibly.methods.registry import check_is_model, configured, usual_method
-from credibly.modeling.protocols import Conjugate
 
 
 def fit(
@@ -57,8 +57,7 @@ def fit(
         check_writable(path)
     with solver_for(model, int(seed), check, progress, path) as solver:
         if is_open:
-            choose = conjugate.automatic if isinstance(model, Conjugate) else escalation.automatic
-            outcome = choose(solver, budget)
+            outcome = automatic(ladder_for(model), solver, budget)
         else:
             chosen = chosen or configured(usual_method(solver.target), options)
             outcome = solver.judged(solver.solve(chosen))

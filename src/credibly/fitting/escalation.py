@@ -51,7 +51,7 @@ def _structure_pays(model: Any) -> bool:
     return is_hard and field.layout.size <= _MOST_HYPERPARAMETERS_TO_TRY_INLA
 
 
-class _Ladder:
+class Ladder:
     """Keeps the best outcome, and the steps that were tried."""
 
     def __init__(self, solver: Solver, budget: float | None, first: Outcome | None) -> None:
@@ -210,8 +210,8 @@ def _account(before: tuple[str, ...], tried: list[str], result: Result) -> str:
     return sentence + (f"; {listed(later)} did no better." if later else ".")
 
 
-def automatic(solver: Solver, budget: float | None) -> Outcome:
-    ladder = _Ladder(solver, budget, None)
+def automatic(kind: type[Ladder], solver: Solver, budget: float | None) -> Outcome:
+    ladder = kind(solver, budget, None)
     result, verdict = ladder.climb(ladder.choose)
     if budget is not None or len(result.route) > 1:
         call = {**result.call, "method": "auto", "options": _given(budget)}
@@ -219,8 +219,8 @@ def automatic(solver: Solver, budget: float | None) -> Outcome:
     return Outcome(result, verdict)
 
 
-def refine(solver: Solver, first: Outcome, budget: float | None) -> Outcome:
-    ladder = _Ladder(solver, budget, Outcome(first.result.noting(interrupted=False), first.verdict))
+def refine(kind: type[Ladder], solver: Solver, first: Outcome, budget: float | None) -> Outcome:
+    ladder = kind(solver, budget, Outcome(first.result.noting(interrupted=False), first.verdict))
     result, verdict = ladder.climb(ladder.repair)
     call = first.result.call
     call["refinements"] = [*call["refinements"], _given(budget)]

@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 from credibly.common.atomic import check_writable
 from credibly.common.options import as_path, check_integer
 from credibly.errors import InputError, listed, unknown
-from credibly.fitting import conjugate, escalation
 from credibly.fitting.compress import compress
+from credibly.fitting.conjugate import ladder_for
 from credibly.fitting.display import display, log_evidence_error, table
+from credibly.fitting.escalation import refine
 from credibly.fitting.solver import Outcome, solver_for
 from credibly.fitting.summary import summarise
 from credibly.fitting.update import update
-from credibly.modeling.protocols import Borrowing, Conjugate, Density, Predicting, Scoring
+from credibly.modeling.protocols import Borrowing, Density, Predicting, Scoring
 from credibly.modeling.tracing import variable_shapes
 from credibly.results import axes, storage
 from credibly.results.compression import Compressed
@@ -224,8 +225,9 @@ class Posterior:
             return self
         model, seed = self._fitted("refine"), self._result.record.get("seed", 0)
         with solver_for(model, seed, True, progress, None) as solver:
-            refine = conjugate.refine if isinstance(model, Conjugate) else escalation.refine
-            outcome = refine(solver, Outcome(self._result, self._verdict), budget)
+            outcome = refine(
+                ladder_for(model), solver, Outcome(self._result, self._verdict), budget
+            )
         outcome.warn()
         return Posterior(*outcome, model)
 

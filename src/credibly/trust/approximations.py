@@ -43,7 +43,7 @@ def conclude(check: "Check", patient: bool) -> tuple[Result, Verdict]:
     return check.result.noting(**notes), verdict_of(findings, check.error)
 
 
-class _Evidence(NamedTuple):
+class Evidence(NamedTuple):
     reference: Testimony
     found: Discrepancy
 
@@ -51,7 +51,7 @@ class _Evidence(NamedTuple):
     def is_off(self) -> bool:
         return bool(self.found.lower.max() > TOLERANCE)
 
-    def condemns(self, before: "_Evidence | None") -> bool:
+    def condemns(self, before: "Evidence | None") -> bool:
         reference, found = self
         if reference.flaw is None:
             return self.is_off
@@ -120,15 +120,15 @@ class Check:
             for reference in stages:
                 yield reference, Scalars(Result("", self._target.constrain(reference.positions)))
 
-    def _measure(self, patient: bool) -> tuple[Level, _Evidence] | None:
+    def _measure(self, patient: bool) -> tuple[Level, Evidence] | None:
         self._run.progress("Checking")
-        latest: _Evidence | None = None
+        latest: Evidence | None = None
         witness = None
         with closing(self._stages(patient)) as stages:
             for reference, values in stages:
                 found = compare(self._scalars, values, reference.weights)
                 doubts = np.hypot(found.doubts, reference.doubt)
-                now = _Evidence(reference, found._replace(doubts=doubts))
+                now = Evidence(reference, found._replace(doubts=doubts))
                 if not len(now.found.entries) or now.condemns(latest):
                     return "bad", now
                 if now.is_ample and now.found.upper.max() < TOLERANCE:

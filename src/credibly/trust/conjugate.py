@@ -23,7 +23,7 @@ from credibly.modeling.nodes.graph import Graph
 from credibly.modeling.protocols import Conjugate
 from credibly.results.result import Result
 from credibly.results.scalars import Scalars
-from credibly.trust.approximations import Check, _Evidence, conclude
+from credibly.trust.approximations import Check, Evidence, conclude
 from credibly.trust.chains import Examination
 from credibly.trust.discrepancy import Discrepancy
 from credibly.trust.findings import Finding
@@ -110,7 +110,7 @@ class _ConjugateCheck(Check):
             self.error = max(self.error, self._noise / 2)
         return findings
 
-    def _by_response(self) -> tuple[Level, _Evidence]:
+    def _by_response(self) -> tuple[Level, Evidence]:
         found = response.respond(self._model, self._optimum, self._rng)
         tables = [x.reshape(self._scalars.draws, -1) for x in self.result.draws.values()]
         drawn = np.hstack([[x.mean(axis=0), x.std(axis=0)] for x in tables])
@@ -123,12 +123,12 @@ class _ConjugateCheck(Check):
         heavy, sizes = np.zeros(len(entries), bool), np.abs(errors)
         gap = Discrepancy(entries, heavy, drawn, true, errors, doubts, sizes, sizes)
         source = "the linear response of the fit, which is accurate with so many rows"
-        evidence = _Evidence(Testimony(np.ones((1, 1)), source), gap)
+        evidence = Evidence(Testimony(np.ones((1, 1)), source), gap)
         if not len(entries) or evidence.is_off:
             return "bad", evidence
         return "good" if gap.upper.max() < TOLERANCE else "doubtful", evidence
 
-    def _measure(self, patient: bool) -> tuple[Level, _Evidence] | None:
+    def _measure(self, patient: bool) -> tuple[Level, Evidence] | None:
         self._run.progress("Checking")
         if not self._is_normal:
             return self._by_chains(patient)
@@ -137,7 +137,7 @@ class _ConjugateCheck(Check):
             return first
         return self._by_chains(patient)
 
-    def _by_chains(self, patient: bool) -> tuple[Level, _Evidence] | None:
+    def _by_chains(self, patient: bool) -> tuple[Level, Evidence] | None:
         """One entry that is off is enough, so a sample of many is tried first."""
         every = self._scalars
         if len(every) > 2 * _SAMPLED_ENTRIES:

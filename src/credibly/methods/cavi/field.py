@@ -46,7 +46,7 @@ class _Features:
 
     def _of(self, log_prior: float, values: Values) -> Floats:
         """First the part of the log density that the field does not enter, then the features."""
-        prior, response = self._field.prior(values), self._field._response(values)
+        prior, response = self._field.prior(values), self._field.response(values)
         assert response.normal
         rows, precision = response.normal
         move = (rows - self.rows) @ self.axes if self.axes.size else np.zeros(0)

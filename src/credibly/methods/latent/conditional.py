@@ -58,7 +58,7 @@ def mode(given: Given, start: Floats | None) -> Floats:
         gradient = model.gather(slopes) - given.prior.times(field)
         normal = normal or given.normal(np.maximum(weights, 0))
         step = normal.solve(gradient)
-        if not np.isfinite(length := step @ gradient):
+        if not np.isfinite(length := float(step @ gradient)):
             break
         share = 1.0 if length < _SAFE else _share_to_take(given, field, step)
         field = field + share * step

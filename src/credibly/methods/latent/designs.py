@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import linalg, special
@@ -96,7 +97,8 @@ def _scattered(size: int, count: int, rng: np.random.Generator) -> tuple[Floats,
 def composite(surface: Surface, peak: Peak, rng: np.random.Generator) -> Mixture:
     """A central composite design gives the shape, and points drawn from that shape the weights."""
     size, model = surface.size, surface.field
-    profiles, centre, root = Profiles(surface, peak), np.zeros(size), np.eye(size)
+    profiles, centre = Profiles(surface, peak), np.zeros(size)
+    root: Any = np.eye(size)
     count = np.clip(_WORK // (model.size + model.rows), _FEWEST_POINTS, _MOST_POINTS)
     count = max(int(count) // 2 * 2, 8 * size)
     standard, weights = _central_composite(size)

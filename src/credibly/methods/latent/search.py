@@ -81,7 +81,8 @@ def _of_field(mixture: Mixture, rng: np.random.Generator) -> Iterator[OtherMode]
 
 def other_mode(mixture: Mixture, rng: np.random.Generator, run: Run) -> OtherMode | None:
     """The heaviest that a few climbs from dispersed starts find, if any matters."""
-    model, found = mixture.model, []
+    model = mixture.model
+    found: list[OtherMode] = []
     surface = Surface(model, mixture.solve, lambda: run.progress("Looking for other modes"))
     if surface.size:
         found += _of_hyperparameters(surface, mixture)

@@ -99,7 +99,7 @@ class LatentField:
         reported: Sequence[str],
         is_log_concave: bool,
     ) -> None:
-        self.blocks, self.hyperparameters, self._response = blocks, hyperparameters, response
+        self.blocks, self.hyperparameters, self.response = blocks, hyperparameters, response
         self.rows, self._reported, self.is_log_concave = rows, reported, is_log_concave
         self.layout = Layout({name: h.shape for name, h in hyperparameters.items()})
         expansions = [block.expansion.design for block in blocks if block.expansion]
@@ -165,7 +165,7 @@ class LatentField:
         """Raises `LinAlgError` where the prior cannot be told from a singular one."""
         log_prior, *natural = self._constrain_one(point)
         values = {name: x[()] for name, x in zip(self.hyperparameters, natural, strict=True)}
-        prior, response = self.prior(values), self._response(values)
+        prior, response = self.prior(values), self.response(values)
         return Given(self, point, values, float(log_prior), prior, response)
 
     def etas(self, fields: Array) -> Array:

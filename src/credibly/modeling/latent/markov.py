@@ -94,7 +94,7 @@ class MarkovPattern:
         self.from_matrices = sparse.hstack(stacked or [sparse.coo_array((0, 0))], format="csr")
         self._selection: tuple[SelectedInverse, Indices] | None = None
 
-    def upper(self, entries: Array) -> Any:
+    def upper(self, entries: Any) -> Any:
         """The upper triangle with these entries, of which none is dropped for being 0."""
         return _refilled(self._upper, entries)
 
