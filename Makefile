@@ -8,7 +8,7 @@ PEERS_READY := .venv-peers/.ready
 DEEP_PEERS_READY := .venv-peers-deep/.ready
 
 .PHONY: demo test test-slow lint bench bench-regression bench-networks bench-trust \
-	bench-monte-carlo bench-accelerator setup
+	bench-monte-carlo bench-structure bench-accelerator setup
 
 demo: $(READY)
 	@mkdir -p build
@@ -44,12 +44,21 @@ bench-monte-carlo: $(READY) $(PEERS_READY)
 	$(BIN)/python -m benchmarks.monte_carlo.tall nuts
 	$(BIN)/python -m benchmarks.monte_carlo.tall blackjax --peers .venv-peers/bin/python
 
+bench-structure: $(READY)
+	$(BIN)/python -m benchmarks.structure.inla
+	$(BIN)/python -m benchmarks.structure.lattice
+	$(BIN)/python -m benchmarks.structure.ep
+	$(BIN)/python -m benchmarks.structure.mixtures
+	$(BIN)/python -m benchmarks.structure.ratings accuracy
+	$(BIN)/python -m benchmarks.structure.ratings scale
+
 # The development environment has the CPU's JAX, so this uses $(PYTHON), which must see the card.
 bench-accelerator:
 	PYTHONPATH=src $(PYTHON) -m benchmarks.monte_carlo.accelerator
 
 bench-trust: $(READY)
 	$(BIN)/python -m benchmarks.trust.verdicts
+	$(BIN)/python -m benchmarks.trust.structured
 	$(BIN)/python -m benchmarks.trust.compression
 	$(BIN)/python -m benchmarks.trust.choice
 	$(BIN)/python -m benchmarks.trust.autoguides

@@ -69,3 +69,18 @@ def assert_same_moments(one, other, name):
         errors = [array_stats.mcse(m, chain_axis=0, draw_axis=1) for m in moments]
         gap = moments[0].mean(axis=(0, 1)) - moments[1].mean(axis=(0, 1))
         assert np.abs(gap / np.hypot(*errors)).max() < 4.5, name
+
+
+def test_inla_gives_the_published_figures_for_seeds():
+    """Those of Fong, Rue and Wakefield (2010), which are R-INLA's and so approximate too."""
+    published = {"Intercept": (-0.549, 0.182), "x1": (0.087, 0.298), "x2": (1.347, 0.259)}
+    published |= {"x1:x2": (-0.821, 0.414)}
+    root = dist.transforms.PowerTransform(-0.5)
+    priors = dict.fromkeys(published, "Normal(0, 100)")
+    priors["1|plate_sigma"] = dist.TransformedDistribution(dist.Gamma(0.5, 0.0164), root)
+    path = Path(FOLDER) / "inla" / "seeds.csv"
+    model = cb.from_formula("p(r, n) ~ x1 * x2 + (1 | plate)", path, "binomial", priors=priors)
+    draws = cb.fit(model, "inla").draws
+    for name, (mean, sd) in (published | {"1|plate_sigma": (0.278, 0.117)}).items():
+        assert draws[name].mean() == pytest.approx(mean, abs=0.1 * sd)
+        assert draws[name].std() == pytest.approx(sd, rel=0.1)

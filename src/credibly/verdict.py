@@ -21,7 +21,8 @@ class Verdict:
             |mean - true mean| / true sd and |log(sd / true sd)|. `None` where there is none.
 
     A verdict from `credibly.deep` judges calibration instead. Its error is the largest gap between
-    stated and observed frequencies, and its reasons give the tolerance.
+    stated and observed frequencies, and its reasons give the tolerance. One from `factorize` judges
+    predictions, and its error is the one that nine in ten of them stay under.
     """
 
     level: Level

@@ -17,7 +17,7 @@ BLOCK = np.arange(24.0).reshape(2, 3, 4) - 5
 
 KINDS = {
     **dict.fromkeys(["ceil", "cos", "exp", "expm1", "floor", "is_finite", "lgamma"], (FLOATS,)),
-    **dict.fromkeys(["log", "log1p", "logistic", "sin", "sqrt", "pow"], (FLOATS,)),
+    **dict.fromkeys(["log", "log1p", "logistic", "sin", "sqrt", "tanh", "pow"], (FLOATS,)),
     **dict.fromkeys(["abs", "neg", "sign", "square"], (FLOATS, INTEGERS)),
     **dict.fromkeys(["add", "sub", "mul", "div", "rem", "max", "min"], (FLOATS, INTEGERS)),
     **dict.fromkeys(["eq", "ne", "ge", "gt", "le", "lt"], (FLOATS, INTEGERS, FLAGS)),

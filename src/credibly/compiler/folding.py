@@ -58,6 +58,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "square": np.square,
     "stop_gradient": np.asarray,
     "sub": np.subtract,
+    "tanh": np.tanh,
 }
 
 

@@ -315,7 +315,7 @@ def _check_match(model: Any, result: Result, path: Path) -> None:
         if stored.get(name) != offered.get(name)
     ]
     if result.recipe and not result.recipe.matches(getattr(model, "recipe", None)):
-        differences.append("its family, its link or its data differ")
+        differences.append("its family, its link, its graphs or its data differ")
     if differences:
         raise InputError(
             f"{path} holds a fit of another model: {'; '.join(differences[:3])}. "

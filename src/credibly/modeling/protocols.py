@@ -270,11 +270,17 @@ class Recipe(NamedTuple):
     description: Mapping[str, Any]
     arrays: Mapping[str, NDArray[Any]]
 
+    @property
+    def _graphs(self) -> dict[str, Any]:
+        graphs = self.description.get("graphs", {})
+        return {name: (graph["regions"], graph["edges"]) for name, graph in graphs.items()}
+
     def matches(self, other: "Recipe | None") -> bool:
         """Whether the same draws mean the same under both."""
         return (
             other is not None
             and all(self.description[key] == other.description[key] for key in ("family", "link"))
+            and self._graphs == other._graphs
             and all(
                 np.array_equal(self.arrays[name], other.arrays.get(name, ()))
                 for name in self.description["columns"]

@@ -32,5 +32,10 @@ def _(primals: Any, tangents: Any) -> Any:
     return jnp.minimum(x, 0.0) - jnp.log1p(small), slope * change
 
 
+def _log_sigmoid_in_numpy(x: Any) -> Any:
+    """NumPy's vector instructions make this several times as fast as SciPy's `log_expit`."""
+    return np.minimum(x, 0.0) - np.log1p(np.exp(-np.abs(x)))
+
+
 JAX = Operations(jnp, lax.lgamma, _log_sigmoid, log_ndtr)
-NUMPY = Operations(np, special.gammaln, special.log_expit, special.log_ndtr)
+NUMPY = Operations(np, special.gammaln, _log_sigmoid_in_numpy, special.log_ndtr)

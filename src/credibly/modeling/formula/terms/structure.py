@@ -151,4 +151,9 @@ class Placed:
             markov = Markov(design, of.matrices, precision, of.constraints, of.pins)
         if of.columns.size:
             expansion = Expansion(self.design @ of.columns, partial(of.log_sds, xp=np))
-        return Block(lambda x, weights, _: {of.name: of.effects(x, weights)}, markov, expansion)
+        return Block(
+            lambda x, weights, _: {of.name: of.effects(x, weights)},
+            markov,
+            expansion,
+            has_neighbours=True,
+        )
