@@ -5,7 +5,7 @@ point, is then weighted by the exact joint density. Those weights stay even in a
 hyperparameters narrow when the field grows.
 """
 
-from collections.abc import Collection, Generator
+from collections.abc import Collection, Generator, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,9 +15,10 @@ from credibly.errors import listed
 from credibly.methods.latent.chains import FieldChains
 from credibly.methods.latent.component import Component
 from credibly.methods.latent.conditional import corrected_laplace
+from credibly.methods.latent.designs import PRECISE
 from credibly.methods.latent.mixture import Mixture
 from credibly.methods.latent.nested import integrate
-from credibly.methods.latent.search import other_mode
+from credibly.methods.latent.search import endless, other_mode
 from credibly.methods.latent.surface import NoPosterior
 from credibly.methods.method import Run
 from credibly.methods.numerics import Floats, Stage, stream
@@ -29,9 +30,10 @@ from credibly.results.scalars import Scalars
 from credibly.trust.approximations import Check, conclude
 from credibly.trust.discrepancy import Discrepancy
 from credibly.trust.findings import NAMED, Finding
+from credibly.trust.modes import unbounded
 from credibly.trust.reference import Testimony
 from credibly.trust.unchecked import unchecked
-from credibly.verdict import Verdict
+from credibly.verdict import Level, Verdict
 
 # `docs/inla.md` gives the reason for each.
 _DRAWS, _PASSES, _MOST_BYTES = 2048, (1, 1, 2), 1e9
@@ -123,14 +125,27 @@ class _LatentCheck(Check):
         source = f"{len(raw)} exact chains that started from it"
         return Testimony(shares.reshape(raw.shape), source, flaw, doubt=self._mixture.doubt)
 
+    def _faults(self, level: Level, reference: Testimony, found: Discrepancy) -> Iterator[str]:
+        if level == "doubtful" and self._mixture.doubt > PRECISE:
+            names = listed(list(self._mixture.model.hyperparameters), NAMED)
+            yield (
+                f"The integration over {names} is rough, as happens where tails are long or two "
+                "scales can stand in for each other."
+            )
+        yield from super()._faults(level, reference, found)
+
     def _beyond(self, reference: Testimony, found: Discrepancy) -> list[Finding]:
         self._run.progress("Looking for other modes")
+        if names := endless(self._mixture, self._run):
+            self.result = self.result.noting(unbounded=names)
+            return unbounded(self.result)
         rng = stream(self._run.seed, Stage.SEARCH)
         if not (other := other_mode(self._mixture, rng, self._run)):
             return []
+        share = f"{chance:.0%}" if (chance := expit(other.log_odds)) >= 0.01 else "under 1%"
         reason = (
             f"There is another mode, in {listed(other.names, NAMED)}, which may hold "
-            f"{expit(other.log_odds):.0%} of the posterior. Fit with 'smc', which weighs modes."
+            f"{share} of the posterior. Fit with 'smc', which weighs modes."
         )
         return [Finding("bad" if other.log_odds > _WEIGHTY else "doubtful", reason)]
 

@@ -199,6 +199,71 @@ def test_a_design_integrates_a_skewed_density(size, seed):
     np.testing.assert_allclose(mixture.moments[1], sd, rtol=0.08)
 
 
+def test_a_design_follows_a_bent_ridge_or_doubts_itself(rng):
+    """The logs of two scales, whose squares have a nearly fixed sum; and a normal."""
+
+    class Field:
+        layout, given = type("Layout", (), {"size": 3}), staticmethod(lambda point: point)
+        rows = size = 1
+
+    def height(a, b, c):
+        return -(a**2 + b**2) / 8 - (np.logaddexp(2 * a, 2 * b) / 0.25) ** 2 / 2 - c**2 / 2
+
+    def solve(point, _):
+        return conditional.Conditional(point, None, None, None, height(*point / [2, 2, 1]))
+
+    heights = surface.Surface(Field, solve, lambda: None)
+    peak, line = surface.find_peak(heights, np.zeros(3)), np.arange(-10, 2, 0.05)
+    mass = special.logsumexp(height(*np.ix_(line, line), 0)) + np.log(0.01 * np.sqrt(2 * np.pi))
+    assert designs.automatic(heights, peak, rng).log_evidence == pytest.approx(mass, abs=0.03)
+    assert designs.composite(heights, peak, rng).doubt > 0.125
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("design", ["auto", "ccd"])
+def test_both_arms_of_a_bent_ridge_are_found_or_it_is_not_good(design):
+    """The data tell only the sum of the two groupings' variances."""
+    rng = np.random.default_rng(0)
+    y = np.sqrt(2) * rng.normal(size=(30, 1)) + rng.normal(size=(30, 4))
+    data = {"y": y.ravel(), "g": np.repeat(range(30), 4), "h": np.repeat(range(30), 4)}
+    priors = dict.fromkeys(["1|g_sigma", "1|h_sigma", "sigma"], "LogNormal(0, 2)")
+    model = cb.from_formula(
+        "y ~ (1 | g) + (1 | h)", data, priors=priors | {"Intercept": "Normal(0, 1e-6)"}
+    )
+    if design == "ccd":
+        with pytest.warns(cb.CrediblyWarning, match="integration over .* is rough"):
+            assert cb.fit(model, "inla", design=design, draws=1000).verdict.level == "doubtful"
+        return
+    logs = np.ix_(*[np.arange(-9, 2, 0.1)] * 2, np.arange(-0.5, 0.5, 0.05))
+    first, second, noise = map(np.exp, logs)
+    between = noise**2 + 4 * (first**2 + second**2)
+    joint = sum(stats.norm(0, 2).logpdf(x) for x in logs) - 60 * np.log(2 * np.pi)
+    joint -= 15 * np.log(between) + 2 * np.sum(y.mean(axis=1) ** 2) / between
+    joint -= 90 * np.log(noise) + 2 * y.var(axis=1).sum() / noise**2
+    post = cb.fit(model, "inla", check=False)
+    truth = {name: moments(x, joint) for name, x in zip(priors, map(np.exp, logs), strict=True)}
+    assert error(post, truth) < NOISE
+    assert post.log_evidence == pytest.approx(special.logsumexp(joint) + np.log(5e-4), abs=0.05)
+
+
+def test_separation_under_flat_priors_is_not_good():
+    data = {"y": [0, 0, 1, 3, 2, 4, 2, 1], "rare": [1, 1, *[0] * 6], "x": [0, 1] * 4}
+    flat = dist.ImproperUniform(dist.constraints.real, (), ())
+    priors = dict.fromkeys(["Intercept", "x", "rare"], flat)
+    with pytest.warns(cb.CrediblyWarning, match="stops falling along rare, so"):
+        post = cb.fit(cb.from_formula("y ~ x + rare", data, "poisson", priors=priors), "inla")
+    assert post.verdict.level == "doubtful"
+
+
+def test_an_improper_tail_beyond_the_grid_is_not_good():
+    """As the shape grows the likelihood tends to Poisson's, which a flat prior cannot integrate."""
+    y = np.repeat([0, 1, 2, 4, 7, 10], [10, 8, 8, 7, 4, 3])
+    priors = {"shape": dist.ImproperUniform(dist.constraints.positive, (), ())}
+    model = cb.from_formula("y ~ 1", {"y": y}, "negative_binomial", priors=priors)
+    with pytest.warns(cb.CrediblyWarning, match="stops falling along shape"):
+        assert cb.fit(model, "inla").verdict.level == "doubtful"
+
+
 def test_a_grid_that_is_cut_short_is_bad_even_without_a_check(counts, monkeypatch):
     monkeypatch.setattr(designs, "_MOST_GRID_POINTS", 3)
     with pytest.warns(cb.CrediblyWarning, match="spread over more than the grid"):

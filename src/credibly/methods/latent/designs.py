@@ -21,7 +21,9 @@ _DEPTH, _MOST_GRID_POINTS = 6.0, 1500
 _RADIUS = 1.1
 _FEWEST_POINTS, _MOST_POINTS, _WORK = 64, 128, 1e6
 _WIDENING, _ROUNDS = 1.1, 3
-_PRECISE = 0.06
+PRECISE = 0.06
+_EVEN, _DOUBT_IF_UNEVEN = 0.7, 1 / 3
+_MOST_ON_A_GRID, _ON_A_GRID_IF_BENT, _MORE_IF_BENT = 2, 3, 3
 
 
 def _mixture(
@@ -45,7 +47,8 @@ def _flood(surface: Surface, peak: Peak, steps: Floats) -> Mixture:
     origin = (0,) * surface.size
     found: dict[tuple[int, ...], Conditional | None] = {}
     queue, top, flaw = deque([origin]), peak.height, None
-    while queue and len(found) < _MOST_GRID_POINTS:
+    most = _MOST_GRID_POINTS * (_MORE_IF_BENT if surface.size == _ON_A_GRID_IF_BENT else 1)
+    while queue and len(found) < most:
         if (cell := queue.popleft()) in found:
             continue
         found[cell] = conditional = surface(peak.point + steps * cell)
@@ -62,13 +65,16 @@ def _flood(surface: Surface, peak: Peak, steps: Floats) -> Mixture:
     return replace(mixture, doubt=float(doubt) / 4, flaw=flaw)
 
 
+def _is_costly(surface: Surface) -> bool:
+    return surface.size > 1 and surface.field.size + surface.field.rows > _COSTLY
+
+
 def grid(surface: Surface, peak: Peak, rng: np.random.Generator) -> Mixture:
     """Its axes are the hyperparameters' own, so it follows a ridge wherever that bends."""
-    is_costly = surface.size > 1 and surface.field.size + surface.field.rows > _COSTLY
-    step = _STEP_IF_COSTLY if is_costly else _STEP
+    step = _STEP_IF_COSTLY if _is_costly(surface) else _STEP
     steps = np.minimum(step / np.sqrt(np.diag(peak.curvature)), _LONGEST_STEP)
     mixture = _flood(surface, peak, steps)
-    if mixture.doubt > _PRECISE and not mixture.flaw:
+    if mixture.doubt > PRECISE and not mixture.flaw:
         finer = _flood(surface, peak, steps / 2)
         return mixture if finer.flaw else finer
     return mixture
@@ -94,6 +100,11 @@ def _scattered(size: int, count: int, rng: np.random.Generator) -> tuple[Floats,
     return linalg.solve_triangular(lower, points.T, lower=True).T, weights
 
 
+def _evenness(mixture: Mixture) -> float:
+    """The effective share of its points."""
+    return float(1 / (mixture.shares @ mixture.shares) / len(mixture.shares))
+
+
 def composite(surface: Surface, peak: Peak, rng: np.random.Generator) -> Mixture:
     """A central composite design gives the shape, and points drawn from that shape the weights."""
     size, model = surface.size, surface.field
@@ -114,11 +125,26 @@ def composite(surface: Surface, peak: Peak, rng: np.random.Generator) -> Mixture
         # The design integrates its own shape well, so the error is in the change of weights.
         change = (mixture.shares - weights[kept])[:, None] * _standardised_moments(mixture)
         mixture = replace(mixture, doubt=float(np.linalg.norm(change, axis=0).max()))
-        if turn and mixture.doubt < _PRECISE:
+        if turn and mixture.doubt < PRECISE:
             break
         centre = mixture.shares @ scores[kept]
         offsets, trust = scores[kept] - centre, 1 / (1 + size * mixture.shares @ mixture.shares)
         covariance = trust * (offsets.T * mixture.shares) @ offsets + (1 - trust) * root @ root.T
         root = np.linalg.cholesky(covariance)
         standard, weights = _scattered(size, count << turn, rng)
+    if (evenness := _evenness(mixture)) < _EVEN:
+        # The shape does not suit the density, so mass may lie where no weight shows it.
+        mixture = replace(mixture, doubt=max(mixture.doubt, _DOUBT_IF_UNEVEN * (1 - evenness)))
+    return mixture
+
+
+def automatic(surface: Surface, peak: Peak, rng: np.random.Generator) -> Mixture:
+    """Two scales that stand in for each other make an L, of which only a grid finds both arms."""
+    if surface.size <= _MOST_ON_A_GRID:
+        return grid(surface, peak, rng)
+    mixture = composite(surface, peak, rng)
+    is_bent = not mixture.flaw and _evenness(mixture) < _EVEN
+    if is_bent and surface.size == _ON_A_GRID_IF_BENT and not _is_costly(surface):
+        gridded = grid(surface, peak, rng)
+        return mixture if gridded.flaw else gridded
     return mixture

@@ -19,7 +19,7 @@ class INLA:
     Attributes:
         draws: The number of joint draws.
         design: Where the hyperparameters are evaluated: on a `"grid"`, or from a central composite
-            design, `"ccd"`. By default a grid for up to two.
+            design, `"ccd"`. By default a grid for up to two, and for three on a bent ridge.
     """
 
     name: ClassVar[str] = "inla"
@@ -30,7 +30,7 @@ class INLA:
 
     def __post_init__(self) -> None:
         check_integer("draws", self.draws, 1)
-        check_choice("design", self.design, ["auto", *DESIGNS])
+        check_choice("design", self.design, list(DESIGNS))
 
     @staticmethod
     def _objection(model: LatentGaussian) -> str | None:

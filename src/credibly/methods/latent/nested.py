@@ -19,8 +19,8 @@ from credibly.modeling.latent.field import LatentField
 from credibly.modeling.protocols import LatentGaussian
 from credibly.results.result import Result
 
-DESIGNS = {"grid": designs.grid, "ccd": designs.composite}
-MOST_HYPERPARAMETERS, _MOST_ON_A_GRID = 20, 2
+DESIGNS = {"auto": designs.automatic, "grid": designs.grid, "ccd": designs.composite}
+MOST_HYPERPARAMETERS = 20
 
 
 def objection(model: LatentGaussian) -> str | None:
@@ -35,8 +35,7 @@ def objection(model: LatentGaussian) -> str | None:
 def integrate(model: LatentField, solve: Solve, run: Run, design: str = "auto") -> Mixture:
     """Raises `NoPosterior` if `solve` fails at the start."""
     surface = Surface(model, solve, lambda: run.progress("Integrating", surface.evaluations))
-    if design == "auto" or not surface.size:
-        design = "grid" if surface.size <= _MOST_ON_A_GRID else "ccd"
+    design = design if surface.size else "grid"
     rng = stream(run.seed, Stage.FITTING)
     try:
         mixture = DESIGNS[design](surface, find_peak(surface, np.zeros(surface.size)), rng)

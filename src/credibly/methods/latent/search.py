@@ -15,6 +15,7 @@ from credibly.methods.numerics import Floats
 _HOME, _DISTANCES = 2.5, np.geomspace(2.5, 1e4, 60)  # in posterior standard deviations
 _PRIOR_DEPTH, _PROBES, _WORK_TO_CLIMB = 2.0, 5, 10_000
 _FIELD_STARTS = 8
+_FAR, _LEAST_FALL = np.array([6.0, 12, 24, 48]), 0.5  # in posterior standard deviations; in logs
 _TELLING = 0.1  # the odds of a mode times its squared distance in sds, which it adds to a variance
 
 
@@ -23,20 +24,36 @@ class OtherMode(NamedTuple):
     names: list[str]
 
 
-def _prior_edges(mixture: Mixture) -> Floats:
-    """Along each coordinate, the offsets below and above the mean at which its prior dies away."""
+def _prior_edges(mixture: Mixture) -> tuple[Floats, np.ndarray]:
+    """Along each coordinate, the offsets below and above the mean at which its prior dies away.
+
+    Also whether it does so before the numbers overflow.
+    """
     (mean, sd), size = mixture.moments, len(mixture.cell)
     offsets = np.multiply.outer([-1, 1], np.outer(sd, _DISTANCES))
     points = mean + offsets[..., None] * np.eye(size)[:, None]
     levels = mixture.model.constrain(points.reshape(-1, size))[0].reshape(offsets.shape)
     has_fallen = ~(levels > np.maximum.accumulate(levels, axis=2) - _PRIOR_DEPTH)
     last = np.where(has_fallen.any(axis=2), has_fallen.argmax(axis=2), -1)
-    return np.take_along_axis(offsets, last[..., None], axis=2)[..., 0]
+    edges = np.take_along_axis(offsets, last[..., None], axis=2)[..., 0]
+    return edges, np.asarray((has_fallen & np.isfinite(levels)).any(axis=2))
+
+
+def endless(mixture: Mixture, run: Run) -> list[str]:
+    """The hyperparameters whose prior has no end, on a side where the posterior stops falling."""
+    model, (mean, sd), names = mixture.model, mixture.moments, []
+    surface = Surface(model, mixture.solve, lambda: run.progress("Looking for other modes"))
+    for side, axis in np.argwhere(~_prior_edges(mixture)[1]) if surface.size else ():
+        points = mean + np.outer((2 * side - 1) * _FAR, sd * np.eye(surface.size)[axis])
+        heights = np.array([*map(surface.height, points)])
+        if (np.diff(heights[np.isfinite(heights)]) > -_LEAST_FALL).any():
+            names.append(str(model.layout.owners[axis]))
+    return list(dict.fromkeys(names))
 
 
 def _starts(surface: Surface, mixture: Mixture) -> Iterator[Floats]:
     """On the way to some corners of the prior: wherever the density rises again."""
-    (below, above), mean, model = _prior_edges(mixture), mixture.moments[0], mixture.model
+    (below, above), mean, model = _prior_edges(mixture)[0], mixture.moments[0], mixture.model
     # Two scales often trade one for the other, so the first corners move them opposite ways.
     odd = np.arange(surface.size) % 2 == 1
     corners = [np.where(odd, below, above), np.where(odd, above, below)]
