@@ -207,3 +207,21 @@ def test_movielens(rng):
     rmse, coverage = scores(quick(table[~is_held_out], 10), table[is_held_out])
     assert rmse < 0.87
     assert 0.87 < coverage < 0.93
+
+
+@pytest.mark.parametrize(
+    ("table", "to_fit", "to_predict"),
+    [
+        ({}, "It needs 'user', 'item' and 'rating'", "It needs 'user' and 'item'"),
+        (
+            {"user": [None], "item": [1], "rating": [2]},
+            r"missing, 1 in 'user'\. Fill them in\.$",
+            "missing in row 0",
+        ),
+    ],
+)
+def test_a_table_with_nothing_to_use_gets_advice_for_ratings(fits, table, to_fit, to_predict):
+    with pytest.raises(cb.InputError, match=to_fit):
+        cb.factorize(table, 1)
+    with pytest.raises(cb.InputError, match=to_predict):
+        fits["cavi"].predict(table)

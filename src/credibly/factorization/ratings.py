@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from credibly.errors import InputError
+from credibly.errors import InputError, listed
 from credibly.factorization.ids import Ids
 from credibly.factorization.model import Cells
 from credibly.factorization.moments import Codes
@@ -33,7 +33,7 @@ class Catalogue(NamedTuple):
 
 def read_ratings(data: Any) -> tuple[Catalogue, Cells, list[str]]:
     """With cautions about dropped rows, ids that look alike and repeated pairs."""
-    table, cautions = as_table(data).complete(["user", "item", "rating"])
+    table, cautions = _complete(data)
     values, centre, scale = _standardised(_numbers(table))
     (users, rows), (items, columns) = Ids.read(table, "user"), Ids.read(table, "item")
     for name, ids, codes in (("user", users, rows), ("item", items, columns)):
@@ -48,19 +48,39 @@ def read_ratings(data: Any) -> tuple[Catalogue, Cells, list[str]]:
 
 def read_pairs(data: Any, catalogue: Catalogue) -> tuple[Codes, Codes, pd.Index]:
     """The codes of each row's user and item, and the index for an answer."""
-    table = as_table(data)
+    table = _with_columns(data, "'user' and 'item'")
     given = table.frame.iloc[:, [table.locate("user"), table.locate("item")]]
     index = given.index if table.path is None else pd.RangeIndex(len(given))
     if given.empty:
         return np.empty(0, np.intp), np.empty(0, np.intp), index
-    pairs = table.complete(["user", "item"])[0].frame
-    if len(pairs) < len(given):
-        first = np.append(given.index[: len(pairs)] != pairs.index, True).argmax()
+    users, items = table.column("user"), table.column("item")
+    if (is_missing := users.isna() | items.isna()).any():
+        first = is_missing.argmax()
         raise InputError(
             f"The user or the item is missing in {table.row(int(first))}. Fill it in: any id that "
             "the fit never saw stands for a new one."
         )
-    return catalogue.users.find(pairs["user"]), catalogue.items.find(pairs["item"]), index
+    return catalogue.users.find(users), catalogue.items.find(items), index
+
+
+def _with_columns(data: Any, wanted: str) -> Table:
+    if (table := as_table(data)).frame.columns.empty:
+        raise InputError(f"The table has no columns. It needs {wanted}.")
+    return table
+
+
+def _complete(data: Any) -> tuple[Table, list[str]]:
+    table, names = _with_columns(data, "'user', 'item' and 'rating'"), ["user", "item", "rating"]
+    try:
+        return table.complete(names)
+    except InputError:  # whose advice on missing values is for a formula
+        is_missing = pd.DataFrame({name: table.column(name).isna() for name in names})
+        if is_missing.empty:
+            raise
+        counts = listed(f"{n:,} in {name!r}" for name, n in is_missing.sum().items() if n)
+        raise InputError(
+            f"No row has a user, an item and a rating: values are missing, {counts}. Fill them in."
+        ) from None
 
 
 def _numbers(table: Table) -> Floats:
