@@ -136,3 +136,13 @@ def test_topics_name_their_words_and_are_not_called_good(corpus):
 def test_bad_input_is_named(make, data, count, message):
     with pytest.raises(cb.InputError, match=message):
         getattr(cb.models, make)(data, count)
+
+
+def test_new_rows_may_lie_very_close_together(rng):
+    post = cb.fit(cb.models.gaussian_mixture(rng.normal(size=100), 1), "cavi", check=False)
+    np.testing.assert_allclose(post.log_predictive([1, 1 + 1e-9]), post.log_predictive([1, 1]))
+
+
+def test_ragged_rows_are_named():
+    with pytest.raises(cb.InputError, match="x has rows of different lengths"):
+        cb.models.gaussian_mixture([[1, 2], [3]], 1)

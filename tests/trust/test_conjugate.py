@@ -6,7 +6,7 @@ from credibly.methods.cavi import method
 from credibly.methods.cavi.chains import ConjugateChains
 from credibly.methods.cavi.labels import matching, relabelled
 from credibly.methods.cavi.passing import at_priors, updated
-from credibly.nodes import Categorical, Dirichlet, Normal
+from credibly.nodes import Categorical, Dirichlet, Gamma, MultivariateNormal, Normal
 from credibly.trust import conjugate
 
 pytestmark = pytest.mark.filterwarnings("ignore:The verdict is")
@@ -142,3 +142,31 @@ def test_the_verdict_on_a_mixture_agrees_with_long_chains(rows, columns, gap, sh
         errors += [(drawn.mean((0, 1)) - exact.mean((0, 1))) / sd, np.log(drawn.std((0, 1)) / sd)]
     error = max(np.abs(x).max() for x in errors)
     assert error < 0.3 if posterior.verdict.level == "good" else error > 0.1
+
+
+@pytest.mark.parametrize(("centres", "is_alike"), [([0, 0], True), ([0, 0.1], False)])
+def test_equal_priors_let_labels_swap_however_they_are_written(centres, is_alike, rng):
+    y = rng.normal(size=400) + np.repeat([-4, 4], 200)
+    labels = Categorical("z", Dirichlet("w", [1, 1]), size=400)
+    mean = Normal("mu", centres, precision=0.01)[labels]
+    model = cb.from_nodes(Normal("y", mean, precision=1, observed=y))
+    assert model.graph.is_exchangeable == is_alike
+    if is_alike:
+        assert cb.fit(model, "cavi").verdict.level == "good"
+
+
+@pytest.mark.parametrize("kind", ["slope", "offset", "column"])
+def test_noise_that_rounding_would_hide_is_refused_and_any_other_is_found(kind, rng):
+    x, noise = rng.normal(size=(2, 400))
+
+    def fit(size):
+        design = np.column_stack([np.ones(400), x + (size / 10 if kind == "column" else 0)])
+        mean = design @ MultivariateNormal("beta", np.zeros(2), precision=1e-22)
+        mean += size * x if kind == "offset" else 0
+        y = noise + x * (1 if kind == "column" else size)
+        precision = Gamma("tau", 1, rate=1)
+        return cb.fit(cb.from_nodes(Normal("y", mean, precision=precision, observed=y)))
+
+    assert fit(1e6).draws["tau"].mean() == pytest.approx(1 / noise.var(), rel=0.015)
+    with pytest.raises(cb.InputError, match="rounding hides the noise"):
+        fit(5e7)

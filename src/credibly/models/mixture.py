@@ -43,7 +43,7 @@ class GaussianMixture(RowModel):
     """Its nodes see each column centred and scaled, so the priors follow the data's units."""
 
     def __init__(self, x: Any, components: int) -> None:
-        self._columns, self._is_flat, self._x = labels_of(x), np.ndim(x) == 1, _table("x", x)
+        self._x, self._columns, self._is_flat = _table("x", x), labels_of(x), np.ndim(x) == 1
         check_integer("components", components, 1, len(self._x))
         columns = self._x.T
         if len(level := np.flatnonzero(np.ptp(columns, axis=1) == 0)):
@@ -67,12 +67,12 @@ class GaussianMixture(RowModel):
         means = MultivariateNormal("means", np.zeros(width), precision=_SD_OF_MEANS**-2, size=count)
         inverse_scale = _PRIOR_VARIANCE * np.eye(width)
         precisions = Wishart("covariances", width + 2, inverse_scale=inverse_scale, size=count)
-        x = table - self._centre
-        x /= self._scale
-        graph = graph_of(
-            MultivariateNormal("x", means[labels], precision=precisions[labels], observed=x)
-        )
-        inverted = replace(precisions.factor, family=InvertedGamma(width))
+        # The rows join afterwards, as a node would refuse new ones that lie very close together.
+        x = np.zeros_like(table)
+        node = MultivariateNormal("x", means[labels], precision=precisions[labels], observed=x)
+        np.subtract(table, self._centre, out=node.observed)
+        node.observed /= self._scale
+        graph, inverted = graph_of(node), replace(precisions.factor, family=InvertedGamma(width))
         return replace(graph, parameters={**graph.parameters, "covariances": inverted})
 
     def _graph_of(self, new_data: Any) -> Graph:

@@ -143,3 +143,21 @@ def labels(name="z"):
 def test_what_cannot_be_fitted_is_refused_by_name(build, message):
     with pytest.raises(cb.InputError, match=message):
         build()
+
+
+@pytest.mark.parametrize("batch_size", [None, 50])
+@pytest.mark.parametrize(
+    "intercept",
+    [
+        lambda: Normal("a", 0, precision=1e-4, size=2)[1],
+        lambda: np.array([[0, 1]]) @ MultivariateNormal("a", np.zeros(2), precision=1e-4),
+    ],
+    ids=["index", "design"],
+)
+def test_one_entry_of_a_node_may_serve_all_rows(intercept, batch_size, rng):
+    x, y = np.tile([-1, 1], 100), rng.normal(3, 1, 200)
+    mean = intercept() + x * Normal("b", 0, precision=1e-4)
+    model = cb.from_nodes(Normal("y", mean, precision=1, observed=y))
+    a = cb.fit(model, "cavi", batch_size=batch_size, check=False).draws["a"][0]
+    assert a[:, 1].mean() == pytest.approx(y.mean(), abs=0.01)
+    np.testing.assert_allclose(a.std(axis=0), [100, 200**-0.5], rtol=0.05)

@@ -12,7 +12,7 @@ from credibly.common.options import check_integer
 from credibly.errors import InputError
 from credibly.methods.cavi.ascent import Arrays, Ascent, Sweep, ascend, tolerance
 from credibly.methods.cavi.field import FieldAscent
-from credibly.methods.cavi.passing import draw, sweep
+from credibly.methods.cavi.passing import draw, rounding_errors, sweep
 from credibly.methods.cavi.starts import best_start, loosened
 from credibly.methods.cavi.stochastic import ascend_by_batches
 from credibly.methods.latent.nested import objection
@@ -24,6 +24,7 @@ from credibly.results.result import Result
 
 _DRAWS, _FEWEST_DRAWS, _USUAL_NUMBERS = 4000, 100, 50_000_000
 _MOST_STARTS = 1000
+_MOST_ROUNDING = 0.05  # in sds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +97,13 @@ class CAVI:
         else:
             start = loosened(graph, start, run)
             found = ascend(full_sweep, start, tolerance(graph.freedom), self.max_passes)
+        for name, error in rounding_errors(graph, found.last).items():
+            if error > _MOST_ROUNDING:
+                raise InputError(
+                    f"The terms in the mean of {name!r} are so much larger than its noise that "
+                    "rounding hides the noise. Centre the design's columns, and subtract a rough "
+                    "fit from the data."
+                )
         shared = {name: found.last.before.naturals[name] for name in graph.shared}
         values = model.report(draw(graph, shared, draws, stream(run.seed, Stage.SAMPLING)))
         result = self._result(model, values, found, run, model.log_units)

@@ -6,9 +6,11 @@ import numpy as np
 
 from credibly.methods.cavi.ascent import Arrays, Factors, Sweep
 from credibly.methods.numerics import Floats
+from credibly.modeling.nodes.families import Gaussian, inner, triangle
 from credibly.modeling.nodes.graph import Graph
 
 _MANY_ROWS = 20_000
+_EPSILON = np.finfo(np.float64).eps
 _MOST_SETTLING, _SETTLED = 100, 0.01  # in rows that change their label, for each unit
 
 
@@ -39,6 +41,26 @@ def sweep(graph: Graph, naturals: Arrays) -> Sweep:
     # Once many rows are summed up, a second round costs nothing, and often spares a pass.
     rounds = 2 if graph.is_uniform and not graph.local and graph.rows > _MANY_ROWS else 1
     return Sweep(factors, updated(graph, factors, shares, graph.order * rounds), bound, shares)
+
+
+def rounding_errors(graph: Graph, optimum: Sweep) -> dict[str, float]:
+    """Roughly how many sds rounding may move each normal node's learned precision.
+
+    Its scatter is a small difference of large squares, in the ascent and in Gibbs chains alike.
+    """
+    moments = {**optimum.before.moments}
+    for name, factor in graph.parameters.items():
+        if isinstance(factor.family, Gaussian):  # no product of two entries cancels doubled squares
+            size = factor.family.dimension
+            moments[name] = moments[name] * np.append(np.ones(size), 2 / triangle(size).repeats)
+    weighted = [(node.factor, optimum.hidden) for node in graph.observed]
+    weighted += [(factor, np.ones((1, 1, factor.size))) for factor in graph.parameters.values()]
+    found = {}
+    for factor, weights in weighted:
+        if isinstance(factor.family, Gaussian) and factor.parents[1].lookups:
+            squares = inner(weights, np.abs(factor.given(moments)[1]))
+            found[factor.name] = float(_EPSILON * (squares / np.sqrt(1 + weights.sum(-1))).max())
+    return found
 
 
 def at_priors(graph: Graph) -> Factors:

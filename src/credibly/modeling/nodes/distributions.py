@@ -65,6 +65,14 @@ def _length(*given: Any) -> int:
     return 0
 
 
+def _condensed(parent: Expression) -> Expression:
+    """A constant that repeats one entry as that entry, so that equal priors are seen to be so."""
+    if parent.nodes or parent.size == 1:
+        return parent
+    statistics = parent.link.forward({})[0, 0]
+    return parent if np.ptp(statistics, axis=0).any() else fixed(statistics[:1], parent.family)
+
+
 def _node(
     name: str,
     family: Any,
@@ -89,6 +97,7 @@ def _node(
     if count > min(exact, default=count):
         raise InputError(f"{name!r} has {count} entries, and its size, data or labels have one.")
     shape = event if size is None and count == 1 else (count, *event)
+    parents = tuple(map(_condensed, parents))
     links, is_uniform = tuple(p.link for p in parents), all(p.size == 1 for p in parents)
     factor = Factor(name, family, count, links, shape, is_uniform)
     return factor, (*nodes, labels) if labels else nodes, observed

@@ -101,6 +101,8 @@ class Lookup:
         message = message[:, 0] if message.shape[1] == 1 else message.sum(axis=1)
         if self.index is None:
             return message if self.size > 1 else message.sum(axis=1, keepdims=True)
+        if len(self.index) == 1:  # one entry for all rows
+            message = message.sum(axis=1, keepdims=True)
         batch, rows, width = message.shape
         summed = self._scatter @ message.swapaxes(0, 1).reshape(rows, -1)
         return summed.reshape(self.size, batch, width).swapaxes(0, 1)
@@ -108,7 +110,7 @@ class Lookup:
     def take(self, rows: Rows, local: str | None) -> Link:
         if self.by_label or (self.index is None and self.size == 1):
             return self
-        index = rows if self.index is None else self.index[rows]
+        index = rows if self.index is None else _some(self.index, rows)
         if self.name != local:
             return replace(self, index=index)
         kept, index = np.unique(index, return_inverse=True)
@@ -187,6 +189,8 @@ class Dot(_Through):
 
     def backward(self, message: Array, name: str, moments: Moments) -> Array:
         design, pairs = self.design, triangle(self.design.shape[1])
+        if len(design) == 1:
+            message = message.sum(axis=2, keepdims=True)
         if self.is_shared:
             first = message[..., None, :, 0] @ design
             second = pairs.flat((message[..., 1:] * design).mT @ design)[:, :, None]
@@ -196,7 +200,7 @@ class Dot(_Through):
         return self.source.backward(joined(first, second * pairs.repeats), name, moments)
 
     def take(self, rows: Rows, local: str | None) -> Link:
-        return Dot(self.source.take(rows, local), self.design[rows], self.is_shared)
+        return Dot(self.source.take(rows, local), _some(self.design, rows), self.is_shared)
 
 
 @dataclass(frozen=True, eq=False)
