@@ -48,6 +48,15 @@ def test_chains_that_never_left_the_fit_are_no_evidence(rng):
     assert "not forgotten" in verdict.reasons[0]
 
 
+def test_a_chain_that_stays_by_the_fit_does_not_outvote_one_that_left(rng):
+    reading = np.array([np.zeros(PROBES + 1), np.r_[np.full(PROBES, 1 + 0.25**2), 1]])
+    found = readings(rng, draws=64)
+    found[1, :, 0, :400] += 0.4
+    verdict = verdicts.on_approximation(reading, estimate(found), True)
+    assert verdict.level == "doubtful"
+    assert verdict.error == pytest.approx(0.4 / np.hypot(1, 0.25), abs=0.02)
+
+
 def test_the_error_of_chains_is_their_monte_carlo_error(rng):
     found = estimate(readings(rng, chains=4))
     verdict = verdicts.on_chains(found, 32)

@@ -42,6 +42,7 @@ class Estimate(NamedTuple):
         doubts: The standard errors of the mean, in sds, and of the log of the sd.
         r_hat: Of a new rating: its sd over all chains, against that within half a chain.
         memory: The share of the expected rating's variance that lies between half chains.
+        by_chain: The `mean` and the `sd` that each chain gives alone.
     """
 
     mean: Floats
@@ -49,11 +50,14 @@ class Estimate(NamedTuple):
     doubts: Floats
     r_hat: Floats
     memory: Floats
+    by_chain: Floats
 
     @classmethod
     def of(cls, readings: list[list[Floats]]) -> Self:
         """From what `Probes.read` gave for each draw of each chain."""
-        means, variances = (halves(part) for part in np.transpose(readings, (2, 3, 0, 1)))
+        centres, spreads = whole = np.transpose(readings, (2, 3, 0, 1))
+        alone = centres.mean(axis=2), np.sqrt(centres.var(axis=2) + spreads.mean(axis=2))
+        means, variances = map(halves, whole)
         mean = means.mean(axis=(1, 2))
         deviations = means - mean[:, None, None]
         squares = deviations**2 + variances
@@ -66,12 +70,20 @@ class Estimate(NamedTuple):
         within = means.var(axis=2, ddof=1).mean(axis=1)
         r_hat = np.sqrt(variance / (means.var(axis=2) + variances.mean(axis=2)).mean(axis=1))
         memory = np.nan_to_num(between / (between + within))
-        return cls(mean, variance**0.5, np.array(doubts), r_hat, memory)
+        return cls(
+            mean, variance**0.5, np.array(doubts), r_hat, memory, np.stack(alone).transpose(2, 0, 1)
+        )
 
     def errors(self, reading: Floats) -> Floats:
         """Of the means and the sds in `reading`, as the verdict measures them."""
-        mean, variance = reading
-        return np.abs([(mean - self.mean) / self.sd, np.log(variance**0.5 / self.sd)])
+        return _errors(reading, self.mean, self.sd)
+
+    def errors_by_chain(self, reading: Floats) -> list[Floats]:
+        return [_errors(reading, mean, sd) for mean, sd in self.by_chain]
+
+
+def _errors(reading: Floats, mean: Floats, sd: Floats) -> Floats:
+    return np.abs([(reading[0] - mean) / sd, np.log(reading[1] ** 0.5 / sd)])
 
 
 def _standard_error(split: Floats) -> Floats:

@@ -82,6 +82,14 @@ def on_approximation(reading: Floats, exact: Estimate, has_converged: bool) -> V
         findings.append(Finding("doubtful", f"The approximation may be too rough. {_USE_GIBBS}"))
     elif (errors - 2 * _SPARE_ERRORS * exact.doubts).max() > _GROSS_ERROR:
         findings.append(Finding("doubtful", f"A few predictions are far off. {_USE_GIBBS}"))
+    elif not (farthest := max(map(_overall, exact.errors_by_chain(reading)))) < TOLERANCE:
+        # A chain that stays by the fit halves the error of both together.
+        reason = (
+            f"Against one of the chains alone the error is {farthest:.2f}, so the fit may have "
+            f"lost a weak factor. {_USE_GIBBS}"
+        )
+        findings.append(Finding("doubtful", reason))
+        error = farthest
     elif not _overall(exact.memory) < _MOST_MEMORY:
         reason = f"The chains have not forgotten their starts, so may drift further. {_USE_GIBBS}"
         findings.append(Finding("doubtful", reason))
