@@ -224,6 +224,10 @@ class Posterior:
         if self._verdict.level == "good":
             return self
         model, seed = self._fitted("refine"), self._result.record.get("seed", 0)
+        if not isinstance(model, Density):
+            from credibly.modeling.formula.extension import with_density  # pandas is slow to import
+
+            model = with_density(model)
         with solver_for(model, seed, True, progress, None) as solver:
             outcome = refine(
                 ladder_for(model), solver, Outcome(self._result, self._verdict), budget

@@ -73,3 +73,10 @@ def test_auto_goes_on_to_ep_where_inla_is_biased(monkeypatch):
     data = {"y": np.repeat([0, 1, 2, 3, 4], [150, 40, 30, 40, 140]), "n": 4, "g": range(400)}
     post = cb.fit(cb.from_formula("p(y, n) ~ (1 | g)", data, "binomial"))
     assert (post.route, post.verdict.level) == (("inla", "ep"), "good")
+
+
+def test_a_stored_formula_is_refined_without_its_model(towns, tmp_path):
+    model = cb.from_formula("y ~ icar(town, roads)", towns, graphs={"roads": ROADS})
+    cb.fit(model, "inla", draws=10, check=False).save(tmp_path / "map.nc")
+    better = cb.load(tmp_path / "map.nc").refine()
+    assert (better.method, better.verdict.level) == ("inla", "good")

@@ -16,7 +16,7 @@ from credibly.modeling.formula.columns import Array, as_labels
 from credibly.modeling.formula.encoding import Grouping
 from credibly.modeling.formula.families.levels import Categorical, Ordinal
 from credibly.modeling.formula.likelihood import Likelihood
-from credibly.modeling.formula.model import FormulaFit, FormulaModel
+from credibly.modeling.formula.model import FormulaFit, FormulaModel, FormulaModel
 from credibly.modeling.formula.predictor import Linear
 from credibly.modeling.formula.recipe import recipe_of, specification_of
 from credibly.modeling.formula.regression import Regression
@@ -171,12 +171,24 @@ def restored(recipe: Recipe, model: FormulaFit) -> ExtendedModel:
     return ExtendedModel(specification, Regression(specification.first))
 
 
-def extended(model: FormulaFit, new_rows: Any) -> Growth:
+def _check_has_priors(model: FormulaFit, purpose: str) -> None:
     if model.lost_priors:
         raise InputError(
             f"The file does not hold the prior of {listed(map(repr, model.lost_priors))}, which "
-            "update needs. Load it with cb.load(path, model)."
+            f"{purpose} needs. Load it with cb.load(path, model)."
         )
+
+
+def with_density(model: FormulaFit) -> FormulaFit:
+    """What a file restored, as a model that can be fitted again."""
+    _check_has_priors(model, "refine")
+    if first := model.specification.first:
+        return ExtendedModel(model.specification, Regression(first))
+    return FormulaModel(model.specification)
+
+
+def extended(model: FormulaFit, new_rows: Any) -> Growth:
+    _check_has_priors(model, "update")
     old = model.specification
     added, cautions = as_table(new_rows).complete(old.formula.columns)
     frame = pd.DataFrame(

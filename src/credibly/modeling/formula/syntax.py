@@ -169,6 +169,8 @@ def parse(text: str) -> Formula:
     terms = tuple(term for term in terms if term not in offsets and term not in calls)
     if calls and not terms:
         raise InputError(f"{next(iter(calls.values())).name} needs an intercept. Take out the 0.")
+    if groups and not terms:
+        raise InputError("A group term needs an intercept or another coefficient. Take out the 0.")
     if not terms:
         raise InputError("The formula has no term. Write y ~ 1 for an intercept alone.")
     graphs = {call.graph for call in calls.values()}
