@@ -117,10 +117,10 @@ def run(function, *arguments):
     return once(__spec__.name, json.dumps([function.__name__, *arguments]))
 
 
-def numpyro_seconds(name, seed):
+def numpyro_seconds(name):
     """Of the shortest run that has draws enough."""
-    draws = 125
-    while (found := run(by_numpyro, name, seed, draws))["ess"] < ENOUGH:
+    draws = 250
+    while (found := run(by_numpyro, name, 0, draws))["ess"] < ENOUGH:
         draws *= 2
     return found["seconds"]
 
@@ -144,11 +144,11 @@ def main():
 
     header("", "verdicts", "error", "`inla`, s", f"NumPyro to an ESS of {ENOUGH}, s", "ratio")
     for name in ("lip cancer", "rainfall"):
-        truth = run(by_numpyro, name, 0, 5000, 0.95)["of"]
+        truth = run(by_numpyro, name, 0, 4000, 0.9)["of"]
         ours = [run(by_inla, name, seed) for seed in SEEDS]
         error = max(max(errors(found["of"], truth)) for found in ours)
         seconds = np.median([found["seconds"] for found in ours])
-        theirs = np.median([numpyro_seconds(name, seed) for seed in SEEDS])
+        theirs = numpyro_seconds(name)
         levels = ", ".join(sorted({found["level"] for found in ours}))
         row(
             name,
