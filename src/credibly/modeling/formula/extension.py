@@ -16,7 +16,7 @@ from credibly.modeling.formula.columns import Array, as_labels
 from credibly.modeling.formula.encoding import Grouping
 from credibly.modeling.formula.families.levels import Categorical, Ordinal
 from credibly.modeling.formula.likelihood import Likelihood
-from credibly.modeling.formula.model import FormulaFit, FormulaModel, FormulaModel
+from credibly.modeling.formula.model import FormulaFit, FormulaModel
 from credibly.modeling.formula.predictor import Linear
 from credibly.modeling.formula.recipe import recipe_of, specification_of
 from credibly.modeling.formula.regression import Regression
