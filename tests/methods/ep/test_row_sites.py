@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
@@ -44,6 +44,8 @@ def assert_close(found, truth, tolerance):
 
 @settings(max_examples=60)
 @given(st.floats(-4, 4), st.floats(-4, 4), st.floats(-1, 1), st.floats(-0.7, 0.7))
+@example(2.66021, 1.53182, -0.96464, 0.66792)  # where the two highest coefficients vanish
+@example(2.9723, 2.86369, -0.87934, 0.48879)
 def test_a_probit_step_is_resolved_under_a_cavity_of_any_width(digits, z, shift, log_stretch):
     width = 10.0**digits
     truth = probit_moments(z * np.hypot(1, width), width**2)

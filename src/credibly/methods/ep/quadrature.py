@@ -20,8 +20,9 @@ LogRatio = Callable[[Floats], Floats]
 
 _HERMITE_NODES = (10, 20, 40, 80)
 _PANEL_NODES, _PARTS, _MOST_SPLITS = 13, 3, 30
-# Of the highest coefficients that a rule resolves. Its error is nearer to their square.
-_HERMITE_ROUGHNESS, _PANEL_ROUGHNESS = 2e-3, 1e-3
+# Of the highest coefficients that a rule resolves. At a step, its error can be ten times theirs.
+_HERMITE_ROUGHNESS, _PANEL_ROUGHNESS = 5e-5, 1e-4
+_HIGHEST = 4  # at least: a step's coefficients oscillate, so two in a row can both be small
 _OWN_EDGES, _CAVITY_EDGES = np.array([[-8.0], [-2.5], [2.5], [8.0]]), np.array([[-7.0], [0], [7]])
 
 
@@ -35,7 +36,7 @@ class Moments(NamedTuple):
 
 
 class _Rule(NamedTuple):
-    """`highest` has the two highest orthonormal polynomials that the nodes tell apart."""
+    """`highest` has the highest orthonormal polynomials that the nodes tell apart."""
 
     nodes: Floats
     log_weights: Floats
@@ -45,18 +46,17 @@ class _Rule(NamedTuple):
 @cache
 def _hermite(count: int) -> _Rule:
     nodes, log_weights = hermite(count)
-    norms = np.sqrt(special.factorial([count - 2, count - 1]))
-    return _Rule(
-        nodes, log_weights, (hermite_e.hermevander(nodes[:, 0], count - 1)[:, -2:] / norms).T
-    )
+    degrees = np.arange(count - max(_HIGHEST, count // 4), count)
+    highest = hermite_e.hermevander(nodes[:, 0], count - 1)[:, degrees]
+    return _Rule(nodes, log_weights, (highest / np.sqrt(special.factorial(degrees))).T)
 
 
 @cache
 def _lobatto(count: int) -> _Rule:
     """For the mean over [-1, 1]. It has nodes at the ends, so no step can hide beside one."""
     nodes = np.concatenate([[-1], legendre.Legendre.basis(count - 1).deriv().roots(), [1]])
-    highest = legendre.legvander(nodes, count - 1)[:, -2:].T
-    weights = 1 / (count * (count - 1) * highest[1] ** 2)
+    highest = legendre.legvander(nodes, count - 1)[:, -_HIGHEST:].T
+    weights = 1 / (count * (count - 1) * highest[-1] ** 2)
     norms = np.sqrt(highest**2 @ weights)
     return _Rule(nodes[:, None], np.log(weights)[:, None], highest / norms[:, None])
 
@@ -68,7 +68,7 @@ def _apply(rule: _Rule, heights: Floats) -> Moments:
     masses, nodes = np.exp(heights, out=heights), rule.nodes[:, 0]
     sums = np.moveaxis(np.vstack([nodes**0, nodes, nodes**2, rule.highest]) @ masses, -2, 0)
     mean, square, *highest = sums[1:] / sums[0]
-    return Moments(top + np.log(sums[0]), mean, square - mean**2, np.hypot(*highest))
+    return Moments(top + np.log(sums[0]), mean, square - mean**2, np.linalg.norm(highest, axis=0))
 
 
 def _panels(log_ratio: LogRatio, edges: Floats) -> Floats:
