@@ -2,7 +2,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
@@ -67,6 +67,7 @@ def fitted(model, **options):
 @pytest.mark.parametrize("build", MODELS)
 @settings(max_examples=3)
 @given(SEEDS)
+@example(2703)  # a change that is tiny beside the density
 def test_each_update_is_the_full_conditional(build, seed):
     """So it gives the change in the joint density, whatever its parameter changes to."""
     graph = build(rng := np.random.default_rng(seed)).graph
@@ -78,7 +79,9 @@ def test_each_update_is_the_full_conditional(build, seed):
 
     for name in graph.parameters:
         change = np.vdot(graph.natural(name, one, graph.labelling(shares)), other[name] - one[name])
-        np.testing.assert_allclose(change, joint(one | {name: other[name]}) - joint(one), 1e-7)
+        before, after = joint(one), joint(one | {name: other[name]})
+        rounding = 1e-14 * np.abs(before).max()
+        np.testing.assert_allclose(change, after - before, 1e-7, rounding)
 
 
 @pytest.mark.parametrize("build", MODELS)
