@@ -7,7 +7,6 @@ from credibly.fitting.escalation import Ladder
 from credibly.methods.cavi import gibbs
 from credibly.methods.cavi.method import CAVI
 from credibly.modeling.protocols import Conjugate
-from credibly.results.result import Result
 
 _THOROUGH = CAVI(starts=64)
 # In the units of `chains.work`: a few seconds if nobody asked, and else a few minutes.
@@ -58,13 +57,8 @@ class _ConjugateLadder(Ladder):
 
     def _by_gibbs(self, allowance: float) -> None:
         if self._best and not self._is_done:
-            solver, rough = self._solver, self._best.result.pooled()
-
-            def shortfall(result: Result) -> float:
-                examination = solver.examine(result)
-                return 0.0 if examination.are_far_apart else examination.shortfall()
-
-            run = replace(solver.run, shortfall=shortfall)
+            rough = self._best.result.pooled()
+            run = replace(self._solver.run, shortfall=self._shortfall)
             self._attempt("gibbs", gibbs.sample(self._model, rough, run, allowance))
 
 

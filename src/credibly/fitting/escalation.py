@@ -133,14 +133,13 @@ class Ladder:
         missed = (mode.position for mode in self._best.result.missed_modes or ())
         return (*centres(self._best.result), *(x for x in missed if x is not None))
 
+    def _shortfall(self, result: Result) -> float:
+        """Chains that lie far apart stop early, as more draws would not join them."""
+        examination = self._solver.examine(result)
+        return 0.0 if examination.are_far_apart else examination.shortfall()
+
     def _sample(self, name: str, sampler: Method, start: Any = None) -> Examination:
-        """Chains that lie far apart stop early, as particles will do better than more draws."""
-        solver = self._solver
-
-        def shortfall(result: Result) -> float:
-            examination = solver.examine(result)
-            return 0.0 if examination.are_far_apart else examination.shortfall()
-
+        solver, shortfall = self._solver, self._shortfall
         result = solver.solve(sampler, start=start, elsewhere=self._elsewhere, shortfall=shortfall)
         self._attempt(name, result)
         return solver.examine(result)

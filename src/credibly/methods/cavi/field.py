@@ -109,9 +109,7 @@ class FieldAscent:
         mean = normal.solve(field.gather(precision * features.rows + features.axes @ pull))
         pattern, misfit = field.pattern, features.rows - field.etas(mean)
         effects, weights = np.split(mean, [pattern.size])
-        forms = (
-            pattern.outer_entries(effects[None]) * pattern.multiplicities @ pattern.from_matrices
-        )
+        forms = pattern.traces(pattern.outer_entries(effects[None]))
         at_mean = np.concatenate([forms, weights**2, [misfit @ misfit], 2 * misfit @ features.axes])
         of_rows = np.append(normal.row_variances.sum(), 0 * pull)
         spread = np.concatenate([normal.traces, normal.weight_variances, of_rows])

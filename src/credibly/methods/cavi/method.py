@@ -62,8 +62,7 @@ class CAVI:
             return "it comes neither from from_nodes nor from a formula"
         if reason := objection(model):
             return reason
-        field = model.latent_field()
-        is_normal = field.given(np.zeros(field.layout.size)).response.normal
+        is_normal = model.latent_field().has_normal_response
         return None if is_normal else "only the gaussian and lognormal families are conjugate"
 
     def _solve(self, target: Target, run: Run) -> Result:

@@ -9,7 +9,13 @@ import numpy as np
 
 from credibly.methods.ep.loop import Match, settle
 from credibly.methods.ep.quadrature import Quadrature
-from credibly.methods.latent.conditional import Conditional, Solve, corrected_laplace, height_of
+from credibly.methods.latent.conditional import (
+    Conditional,
+    Solve,
+    corrected_laplace,
+    height_of,
+    row_sds,
+)
 from credibly.methods.latent.nested import solve_nested
 from credibly.methods.method import Run
 from credibly.methods.numerics import Floats
@@ -19,7 +25,6 @@ from credibly.modeling.protocols import LatentGaussian
 from credibly.results.result import Result
 
 _TOLERANCE = 2e-3  # the height is stationary in the sites, so its error is about the square
-_LEAST_VARIANCE = 1e-200
 _NEGLIGIBLE = 1e-12  # a row's share of its own precision, under which an update is only rounding
 # The share of a row's precision that its cavity keeps, at least.
 _LEFT_IF_CONCAVE, _LEFT_OTHERWISE = 1e-10, 0.1
@@ -33,7 +38,7 @@ class _Field:
         self.normal = given.normal(self.weights)
         self.mean = self.normal.solve(given.field.gather(sites[1]))
         self.etas = given.field.etas(self.mean)
-        self.sds = np.sqrt(np.maximum(self.normal.row_variances, _LEAST_VARIANCE))
+        self.sds = row_sds(self.normal)
         self.slopes = sites[1] - self.weights * self.etas
         self.is_free = self.sds**2 * (abs(self.weights) + given.response.unit**-2) > _NEGLIGIBLE
 

@@ -70,10 +70,8 @@ class EP(Approximation):
     def _suits_field(self, model: Any) -> bool:
         if not isinstance(model, LatentGaussian) or objection(model):
             return False
-        if not self.stochastic:
-            return True
-        field = model.latent_field()  # a normal response needs no sites, so it has none to share
-        return field.given(np.zeros(field.layout.size)).response.normal is not None
+        # A normal response needs no sites, so it has none to share.
+        return not self.stochastic or model.latent_field().has_normal_response
 
     def _solve(self, target: Target, run: Run) -> Result:
         if self._suits_field(model := target.model):

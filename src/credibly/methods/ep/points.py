@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from credibly.methods.numerics import Floats
-from credibly.methods.variational.family import noise
+from credibly.methods.variational.family import noise, standardised
 
 MOST_ON_A_GRID = 2
 _REACH, _EVEN = 30.0, 2.0  # the grid's, and that of its evenly spaced part, in sds
@@ -27,12 +27,6 @@ class Points(NamedTuple):
     is_grid: bool = False
 
 
-def _standardised(points: Floats, weights: Floats) -> Floats:
-    points = points - weights @ points
-    lower = np.linalg.cholesky((points.T * weights) @ points)
-    return linalg.solve_triangular(lower, points.T, lower=True).T
-
-
 def _grid(size: int, count: int) -> Points:
     """The trapezoid rule, which needs no likeness to a normal, on axes that stretch outwards."""
     steps = np.linspace(-1, 1, round(count ** (1 / size))) * np.arcsinh(_REACH / _EVEN)
@@ -46,7 +40,7 @@ def _sample(size: int, count: int, rng: np.random.Generator) -> Points:
     width = 1 + _WIDENING / np.sqrt(size)
     points = width * noise(rng, count + count % 2, size, paired=True)
     log_weights = special.log_softmax((width**-2 - 1) * (points**2).sum(axis=1) / 2)
-    return Points(_standardised(points, np.exp(log_weights)), log_weights)
+    return Points(standardised(points, np.exp(log_weights)), log_weights)
 
 
 def points_for(size: int, work: float, rng: np.random.Generator) -> Points:

@@ -13,11 +13,8 @@ class Component:
     """A *shift* is a field less the mean, with the draw first."""
 
     def __init__(self, model: LatentField, conditional: Conditional) -> None:
-        self.conditional, self.given, self._model = (
-            conditional,
-            model.given(conditional.point),
-            model,
-        )
+        self.conditional, self._model = conditional, model
+        self.given = model.given(conditional.point)
         self.normal = self.given.normal(conditional.weights)
 
     @cached_property

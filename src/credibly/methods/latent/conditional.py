@@ -91,6 +91,11 @@ def _tilted(
     return top + np.log(total), nodes[:, 0] @ masses / total
 
 
+def row_sds(normal: FieldNormal) -> Floats:
+    """Above 0, also for a row that the field does not enter."""
+    return np.sqrt(np.maximum(normal.row_variances, _LEAST_VARIANCE))
+
+
 def height_of(given: Given, normal: FieldNormal, mean: Floats, log_masses: Floats) -> float:
     """Of the point, with each row's correction taken as independent (Cseke and Heskes 2011)."""
     return given.log_constant(normal) - mean @ given.prior.times(mean) / 2 + log_masses.sum()
@@ -111,7 +116,7 @@ def corrected_laplace(given: Given, near: Conditional | None) -> Conditional:
         log_masses = response.log_density(etas := model.etas(mean))
         slopes = response.slopes(etas)
     else:
-        sds = np.sqrt(np.maximum(normal.row_variances, _LEAST_VARIANCE))
+        sds = row_sds(normal)
         log_masses, shifts = _tilted(given, etas, sds, weights, slopes)
         for _ in range(_CORRECTIONS):
             pulls = np.where(sds**2 > 2 * _LEAST_VARIANCE, shifts / sds, 0)

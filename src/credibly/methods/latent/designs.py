@@ -13,6 +13,8 @@ from credibly.methods.latent.mixture import Mixture
 from credibly.methods.latent.profiles import Profiles
 from credibly.methods.latent.surface import Peak, Surface
 from credibly.methods.numerics import Floats
+from credibly.methods.variational.family import standardised
+from credibly.methods.weights import effective_size
 
 # `docs/inla.md` gives the reason for each.
 _STEP, _LONGEST_STEP = 1.0, 1.5
@@ -96,13 +98,12 @@ def _scattered(size: int, count: int, rng: np.random.Generator) -> tuple[Floats,
     half = rng.permuted(np.tile(half, (size, 1)), axis=1) * rng.choice([-1, 1], (size, len(half)))
     points = np.hstack([half, -half]).T
     weights = special.softmax(-(1 - _WIDENING**-2) * (points**2).sum(axis=1) / 2)
-    lower = np.linalg.cholesky((points.T * weights) @ points)
-    return linalg.solve_triangular(lower, points.T, lower=True).T, weights
+    return standardised(points, weights), weights
 
 
 def _evenness(mixture: Mixture) -> float:
     """The effective share of its points."""
-    return float(1 / (mixture.shares @ mixture.shares) / len(mixture.shares))
+    return effective_size(mixture.shares) / len(mixture.shares)
 
 
 def composite(surface: Surface, peak: Peak, rng: np.random.Generator) -> Mixture:

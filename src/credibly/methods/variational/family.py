@@ -3,6 +3,7 @@
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from credibly.methods.mcmc.metric import Metric
 from credibly.methods.numerics import Floats
@@ -57,13 +58,19 @@ def noise(rng: np.random.Generator, count: int, size: int, paired: bool) -> Floa
     return np.concatenate([half, -half])[:count]
 
 
+def standardised(points: Floats, weights: Floats) -> Floats:
+    """Moved so that their weighted mean is 0, and their covariance the identity."""
+    points = points - weights @ points
+    lower = np.linalg.cholesky((points.T * weights) @ points)
+    return solve_triangular(lower, points.T, lower=True).T
+
+
 def matched_noise(rng: np.random.Generator, count: int, size: int) -> Floats:
     """With exactly the standard normal's mean and covariance, if there are draws enough."""
     if count < _DRAWS_TO_MATCH * (size + 1):
         return rng.standard_normal((count, size))
     found = rng.permutation(noise(rng, count, size, paired=True))
-    found -= found.mean(axis=0)
-    return np.linalg.solve(np.linalg.cholesky(found.T @ found / count), found.T).T
+    return standardised(found, np.full(count, 1 / count))
 
 
 def falling_rates(steps: int, last: float) -> Floats:

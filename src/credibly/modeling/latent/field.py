@@ -168,6 +168,10 @@ class LatentField:
         prior, response = self.prior(values), self.response(values)
         return Given(self, point, values, float(log_prior), prior, response)
 
+    @cached_property
+    def has_normal_response(self) -> bool:
+        return self.given(np.zeros(self.layout.size)).response.normal is not None
+
     def etas(self, fields: Array) -> Array:
         """Each row's linear function of each field."""
         size = self.pattern.size

@@ -119,13 +119,17 @@ class MarkovPattern:
         """Those of `vectors.T @ vectors`."""
         return sum((v[self._rows] * v[self._columns] for v in vectors), np.zeros(len(self._rows)))
 
+    def traces(self, entries: Array) -> Array:
+        """Of each of the `matrices` times the symmetric matrix with these entries."""
+        return (entries * self._multiplicities) @ self.from_matrices
+
     @cached_property
     def to_rows(self) -> Any:
         """From the entries of a covariance to the variance of each row."""
-        return sparse.csr_array(self.from_rows.T.multiply(self.multiplicities))
+        return sparse.csr_array(self.from_rows.T.multiply(self._multiplicities))
 
     @cached_property
-    def multiplicities(self) -> Array:
+    def _multiplicities(self) -> Array:
         """How often each entry stands in the whole matrix."""
         return np.where(self._rows == self._columns, 1.0, 2.0)
 
@@ -245,7 +249,7 @@ class MarkovNormal:
     @property
     def traces(self) -> Array:
         """The expectation of `x @ matrix @ x`, for each of the pattern's matrices."""
-        return (self._covariances * self._pattern.multiplicities) @ self._pattern.from_matrices
+        return self._pattern.traces(self._covariances)
 
 
 def markov_normal(precision: Any, constraints: Any = None, pins: Any = ()) -> MarkovNormal:

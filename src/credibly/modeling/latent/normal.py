@@ -104,5 +104,4 @@ class FieldNormal:
     def traces(self) -> Array:
         """The expectation of `effects @ matrix @ effects`, for each of the pattern's matrices."""
         pattern, carried = self._pattern, self._root @ self._yields
-        extra = (pattern.outer_entries(carried) * pattern.multiplicities) @ pattern.from_matrices
-        return self._markov.traces + extra
+        return self._markov.traces + pattern.traces(pattern.outer_entries(carried))
