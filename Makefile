@@ -7,8 +7,9 @@ READY := .venv/.ready
 PEERS_READY := .venv-peers/.ready
 DEEP_PEERS_READY := .venv-peers-deep/.ready
 
-.PHONY: demo test test-slow lint bench bench-regression bench-networks bench-trust \
-	bench-monte-carlo bench-structure bench-intractable bench-losses bench-accelerator setup
+.PHONY: demo test test-slow lint docs pictures bench bench-regression bench-networks bench-trust \
+	bench-monte-carlo bench-structure bench-intractable bench-losses bench-accelerator \
+	bench-clusters bench-limits setup
 
 demo: $(READY)
 	@mkdir -p build
@@ -26,6 +27,15 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+# Each example's test leaves the picture that it drew in its temporary folder.
+pictures: $(READY)
+	@mkdir -p build
+	$(BIN)/python -m pytest tests/test_docs.py -k draws_its_picture --basetemp build/pictures
+	find build/pictures -name '*.png' -exec cp {} docs/examples \;
 
 bench: $(READY) $(PEERS_READY)
 	$(BIN)/python -m benchmarks.resources
@@ -86,6 +96,15 @@ bench-networks: $(READY) $(DEEP_PEERS_READY)
 	$(BIN)/python -m benchmarks.networks.training_cost --peers .venv-peers-deep/bin/python
 	$(BIN)/python -m benchmarks.networks.training
 	$(BIN)/python -m benchmarks.networks.uci
+
+bench-clusters: $(READY)
+	$(BIN)/python -m benchmarks.clusters.jax_processes
+	$(BIN)/python -m benchmarks.clusters.torchrun
+	$(BIN)/python -m benchmarks.clusters.dask_simulator
+
+bench-limits: $(READY)
+	$(BIN)/python -m benchmarks.limits
+	$(BIN)/python -m benchmarks.endurance
 
 setup: $(READY)
 

@@ -1,6 +1,7 @@
 """Fixtures that several folders of tests share."""
 
 import shutil
+import sys
 
 import jax
 import numpy as np
@@ -18,6 +19,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 threadpool_limits(1)  # the tests already run on every core
+xla._DROPS_PER_CLEARING = sys.maxsize  # or the tests before it would decide what a test compiles
 
 
 @pytest.fixture
@@ -42,6 +44,16 @@ def compile_quickly():
         return program.result()
 
     return build
+
+
+@pytest.fixture(scope="module")
+def unoptimised():
+    """Halves the cost of many tiny fits, by programs that LLVM has not optimised."""
+    compile_at = xla._compile
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(xla, "_programs", type(xla._programs)())
+        patch.setattr(xla, "_compile", lambda lowered, level: compile_at(lowered, 0))
+        yield
 
 
 @pytest.fixture
@@ -76,6 +88,30 @@ def assert_moments():
             assert np.abs(z).max() < 4.5, f"the {moment} is off by {z} standard errors"
 
     return check
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"allowed_failures": 1, "dashboard_address": "127.0.0.1:0"},
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    """With two worker processes. A default client that a test closes stays in Dask's settings."""
+    from distributed import Client
+
+    with Client(cluster, set_as_default=False) as client:
+        client.wait_for_workers(2, timeout=120)
+        yield client
 
 
 @pytest.fixture

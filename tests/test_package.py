@@ -1,5 +1,7 @@
 """What the package exports, and what importing it costs."""
 
+import ast
+import inspect
 import pkgutil
 import subprocess
 import sys
@@ -37,6 +39,14 @@ def test_each_export_resolves_and_is_documented(name):
     assert export.__name__ == name
     assert export.__doc__
     assert name in dir(credibly)
+
+
+def test_type_checkers_are_told_of_the_same_exports():
+    tree = ast.parse(inspect.getsource(credibly))
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    told = {alias.asname: node.module for node in imports for alias in node.names if alias.asname}
+    assert told.keys() == {*credibly.__all__, *credibly._NAMESPACES, "sklearn"}
+    assert all(told[name] == f"credibly.{home}" for name, home in credibly._HOMES.items())
 
 
 def test_the_namespaces_need_no_import_of_their_own():

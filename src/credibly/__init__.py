@@ -3,100 +3,61 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from credibly.errors import CrediblyWarning, InputError
-from credibly.verdict import Verdict
+from credibly.errors import CrediblyWarning as CrediblyWarning
+from credibly.errors import InputError as InputError
+from credibly.verdict import Verdict as Verdict
 
 if TYPE_CHECKING:
     from credibly import bounds as bounds
     from credibly import models as models
     from credibly import nodes as nodes
     from credibly import online as online
+    from credibly import sklearn as sklearn
     from credibly import statespace as statespace
-    from credibly.factorization.entry import factorize
-    from credibly.fitting.calibration import from_loss
-    from credibly.fitting.certification import certify
-    from credibly.fitting.comparison import compare
-    from credibly.fitting.entry import fit
-    from credibly.fitting.posterior import Posterior, load
-    from credibly.methods.cavi.method import CAVI
-    from credibly.methods.ep.method import EP
-    from credibly.methods.latent.inla import INLA
-    from credibly.methods.mcmc.chees import ChEES
-    from credibly.methods.mcmc.gibbs import Gibbs
-    from credibly.methods.mcmc.hmc import HMC
-    from credibly.methods.mcmc.mala import MALA
-    from credibly.methods.mcmc.metropolis import Metropolis
-    from credibly.methods.mcmc.nuts import NUTS
-    from credibly.methods.mcmc.ula import ULA
-    from credibly.methods.noisy.exchange import Exchange
-    from credibly.methods.noisy.pseudo_marginal import PseudoMarginal
-    from credibly.methods.simulation.method import ABC
-    from credibly.methods.smc.method import SMC
-    from credibly.methods.tall.sghmc import SGHMC
-    from credibly.methods.tall.sgld import SGLD
-    from credibly.methods.tall.subsampling import Subsampling
-    from credibly.methods.variational.laplace import MAP, Laplace
-    from credibly.methods.variational.pathfinder import Pathfinder
-    from credibly.methods.variational.svgd import SVGD
-    from credibly.methods.variational.vi import VI
-    from credibly.modeling.density import from_density
-    from credibly.modeling.estimator import from_estimator
-    from credibly.modeling.formula.model import from_formula
-    from credibly.modeling.likelihood import from_likelihood
-    from credibly.modeling.nodes.model import from_nodes
-    from credibly.modeling.numpyro_model import from_numpyro
-    from credibly.modeling.pymc.model import from_pymc
-    from credibly.modeling.simulator import from_simulator
-    from credibly.modeling.unnormalized import from_unnormalized
-    from credibly.statespace.model import from_state_space
+    from credibly.factorization.entry import factorize as factorize
+    from credibly.fitting.calibration import from_loss as from_loss
+    from credibly.fitting.certification import certify as certify
+    from credibly.fitting.comparison import compare as compare
+    from credibly.fitting.entry import fit as fit
+    from credibly.fitting.posterior import Posterior as Posterior
+    from credibly.fitting.posterior import load as load
+    from credibly.methods.cavi.method import CAVI as CAVI
+    from credibly.methods.ep.method import EP as EP
+    from credibly.methods.latent.inla import INLA as INLA
+    from credibly.methods.mcmc.chees import ChEES as ChEES
+    from credibly.methods.mcmc.gibbs import Gibbs as Gibbs
+    from credibly.methods.mcmc.hmc import HMC as HMC
+    from credibly.methods.mcmc.mala import MALA as MALA
+    from credibly.methods.mcmc.metropolis import Metropolis as Metropolis
+    from credibly.methods.mcmc.nuts import NUTS as NUTS
+    from credibly.methods.mcmc.ula import ULA as ULA
+    from credibly.methods.noisy.exchange import Exchange as Exchange
+    from credibly.methods.noisy.pseudo_marginal import PseudoMarginal as PseudoMarginal
+    from credibly.methods.simulation.method import ABC as ABC
+    from credibly.methods.smc.method import SMC as SMC
+    from credibly.methods.tall.sghmc import SGHMC as SGHMC
+    from credibly.methods.tall.sgld import SGLD as SGLD
+    from credibly.methods.tall.subsampling import Subsampling as Subsampling
+    from credibly.methods.variational.laplace import MAP as MAP
+    from credibly.methods.variational.laplace import Laplace as Laplace
+    from credibly.methods.variational.pathfinder import Pathfinder as Pathfinder
+    from credibly.methods.variational.svgd import SVGD as SVGD
+    from credibly.methods.variational.vi import VI as VI
+    from credibly.modeling.density import from_density as from_density
+    from credibly.modeling.estimator import from_estimator as from_estimator
+    from credibly.modeling.formula.model import from_formula as from_formula
+    from credibly.modeling.likelihood import from_likelihood as from_likelihood
+    from credibly.modeling.nodes.model import from_nodes as from_nodes
+    from credibly.modeling.numpyro_model import from_numpyro as from_numpyro
+    from credibly.modeling.pymc.model import from_pymc as from_pymc
+    from credibly.modeling.simulator import from_simulator as from_simulator
+    from credibly.modeling.unnormalized import from_unnormalized as from_unnormalized
+    from credibly.statespace.model import from_state_space as from_state_space
 
 __version__ = "0.1.0"
-__all__ = [
-    "ABC",
-    "CAVI",
-    "EP",
-    "HMC",
-    "INLA",
-    "MALA",
-    "MAP",
-    "NUTS",
-    "SGHMC",
-    "SGLD",
-    "SMC",
-    "SVGD",
-    "ULA",
-    "VI",
-    "ChEES",
-    "CrediblyWarning",
-    "Exchange",
-    "Gibbs",
-    "InputError",
-    "Laplace",
-    "Metropolis",
-    "Pathfinder",
-    "Posterior",
-    "PseudoMarginal",
-    "Subsampling",
-    "Verdict",
-    "certify",
-    "compare",
-    "factorize",
-    "fit",
-    "from_density",
-    "from_estimator",
-    "from_formula",
-    "from_likelihood",
-    "from_loss",
-    "from_nodes",
-    "from_numpyro",
-    "from_pymc",
-    "from_simulator",
-    "from_state_space",
-    "from_unnormalized",
-    "load",
-]
 
-# Imported on first use, so that `import credibly` and `credibly --help` load no JAX.
+# Imported on first use, so that `import credibly` and `credibly --help` load no JAX. Tools that
+# run no code read the imports above, which a test holds to these.
 _HOMES = {
     "MAP": "methods.variational.laplace",
     "ABC": "methods.simulation.method",
@@ -139,10 +100,12 @@ _HOMES = {
     "load": "fitting.posterior",
 }
 _NAMESPACES = ("bounds", "models", "nodes", "online", "statespace")
+_EXTRAS = ("deep", "sklearn")  # not listed by `dir`, as `help` would fail without their packages
+__all__ = sorted([*_HOMES, "CrediblyWarning", "InputError", "Verdict"])
 
 
 def __getattr__(name: str) -> Any:
-    if name in _NAMESPACES:
+    if name in (*_NAMESPACES, *_EXTRAS):
         return import_module(f"credibly.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'credibly' has no attribute {name!r}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-_MOST_LISTED = 12
+_MOST_LISTED, _MOST_CHOICES = 12, 30
 
 
 class InputError(ValueError):
@@ -17,7 +17,7 @@ class CrediblyWarning(UserWarning):
 def listed(names: Iterable[object], most: int = _MOST_LISTED) -> str:
     """`a, b and 7 more`."""
     words = [str(name) for name in names]
-    if len(words) > most:
+    if len(words) > most + 1:  # "1 more" would be no shorter than that one
         words = [*words[:most], f"{len(words) - most} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
@@ -28,4 +28,5 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
     by_lower_case = {choice.lower(): choice for choice in choices}
     nearest = get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)
     hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
-    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from {listed(map(repr, choices))}.")
+    shown = listed(map(repr, choices), _MOST_CHOICES)
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from {shown}.")

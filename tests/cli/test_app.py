@@ -37,6 +37,17 @@ def data(tmp_path, monkeypatch, rng):
     return frame
 
 
+def test_too_little_memory_gets_a_line(monkeypatch):
+    monkeypatch.setattr(cb, "from_formula", lambda *_, **__: np.empty(2**58))
+    result = run(*FIT)
+    assert result.exit_code == 2
+    assert result.stderr.startswith("Error: The machine ran out of memory.")
+
+
+def test_advice_to_refine_is_put_in_the_words_of_the_command():
+    assert run(*FIT, "--method", "map").stdout.endswith("without --method, or with nuts.\n")
+
+
 def test_a_fit_prints_the_model_the_table_and_the_verdict():
     result = run(*FIT, "--strict")
     assert (result.exit_code, result.stderr) == (0, "")

@@ -1,3 +1,5 @@
+import threading
+
 import jax
 import numpy as np
 import pytest
@@ -33,6 +35,22 @@ def test_only_the_latest_programs_are_kept(monkeypatch):
     programs = [build(key, lambda x: x + 1, 1.0) for key in "abacab"]
     assert programs[0] is programs[2] is programs[4]
     assert programs[1] is not programs[5]
+
+
+@pytest.mark.parametrize(
+    ("owner", "step", "fault"),
+    [(threading.Thread, "start", KeyboardInterrupt), (xla, "_compile", MemoryError)],
+)
+def test_a_compilation_that_never_began_or_failed_is_tried_again(owner, step, fault, monkeypatch):
+    def fail(*_):
+        raise fault
+
+    key = object()
+    with monkeypatch.context() as patch, pytest.raises(fault):  # noqa: PT012
+        patch.setattr(owner, step, fail)
+        build(key, lambda x: x + 1, 1.0)
+    program = xla.compiled(key, lambda: jax.jit(lambda x: x + 1).lower(1.0), level=0)
+    assert program.result(timeout=120)(2.0) == 3
 
 
 @pytest.mark.parametrize("reverse", [False, True])

@@ -298,3 +298,25 @@ def test_a_sequence_regression_refuses_padding_and_columns_of_another_length():
         )
     with pytest.raises(InputError, match="trained on 4 columns"):
         deep.fit(Steps(3, 1), (x, y), "gaussian", "map", epochs=1).predict(x[:, :1])
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "message"),
+    [
+        ("classification", "Did you mean 'categorical'"),
+        (nn.CrossEntropyLoss(), "Did you mean 'categorical'"),
+        (nn.functional.binary_cross_entropy, "Did you mean 'bernoulli'"),
+        (nn.MSELoss(), "Did you mean 'gaussian'"),
+        (torch.zeros(4), "as one pair"),
+    ],
+)
+def test_what_is_given_in_place_of_a_likelihood_is_understood(mlp, likelihood, message):
+    with pytest.raises(InputError, match=message):
+        deep.fit(mlp(2), torch.zeros(4, 3), likelihood)
+
+
+def test_a_fit_that_trained_nothing_and_checked_nothing_says_so(mlp, simulate):
+    data = simulate(net := mlp(2), "categorical", 9)
+    assert "give epochs" in str(deep.fit(net, data, "categorical").verdict)
+    assert "give epochs" not in str(deep.fit(net, data, "categorical", epochs=1).verdict)
+    assert "value" not in repr(deep.fit(net, data, "categorical", "map"))

@@ -1,6 +1,8 @@
 """The file, and those that earlier releases wrote."""
 
 import json
+import shutil
+import socket
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from torch.testing import assert_close
 
 from credibly import InputError, deep
 from credibly.deep.core import archive
+from credibly.deep.training import loop
 
 STORED = Path(__file__).parent / "format_1"
 CASES = {
@@ -88,6 +91,13 @@ def test_a_list_of_architectures_and_tied_weights(mlp, tagger, tokens, simulate,
     assert deep.load(path, type(tagger)()).evaluate(batches) == post.evaluate(batches)
 
 
+def test_a_module_with_an_expanded_buffer_is_trained_and_loaded(mlp, simulate, tmp_path):
+    (net := mlp(3)).register_buffer("places", torch.arange(4).expand(3, 4))
+    post = deep.fit(net, simulate(net, "categorical", 9), "categorical", epochs=1)
+    post.save(tmp_path / "post")
+    assert results(deep.load(tmp_path / "post", net)) == results(post)
+
+
 def test_another_architecture_is_refused(build, mlp):
     other = build(3)
     other[3] = nn.ReLU()
@@ -100,11 +110,32 @@ def test_another_architecture_is_refused(build, mlp):
             deep.load(STORED / "last_layer.safetensors", net)
 
 
-def test_a_damaged_foreign_or_newer_file_is_refused_by_name(build, tmp_path):
-    source, path = STORED / "last_layer.safetensors", tmp_path / "post"
+def train(method, path=None):
+    """With weights and rows that are the same on any machine."""
+    net = nn.Sequential(nn.Linear(3, 2, bias=False), nn.BatchNorm1d(2), nn.Linear(2, 1))
+    numbers = (torch.arange(80.0) * 7 % 17 - 8) / 8
+    nn.utils.vector_to_parameters(numbers[:13].clone(), net.parameters())
+    rows = numbers.view(20, 4)
+    options = {"epochs": 6, "checkpoint": path} | ({} if method == "map" else {"samples": 2})
+    return deep.fit(net, (rows[:, :3], rows[:, 3]), "gaussian", method, **options)
+
+
+@pytest.mark.parametrize("method", ["map", "swag", "vi", "concrete_dropout", "sghmc", "ivon"])
+def test_a_checkpoint_of_format_1_is_resumed(method, tmp_path, monkeypatch):
+    """Each was written after 4 of the 6 steps."""
+    truth, steps, step = train(method).predict(X), [], loop._Loop._step
+    monkeypatch.setattr(loop._Loop, "_step", lambda *args: steps.append(step(*args)))
+    path = shutil.copy(STORED / f"checkpoint_{method}.safetensors", tmp_path)
+    found = train(method, path).predict(X)
+    assert len(steps) == 2
+    assert_close((found.mean, found.total), (truth.mean, truth.total), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["last_layer", "checkpoint_map"])
+def test_a_damaged_foreign_or_newer_file_is_refused_by_name(build, tmp_path, name):
+    source, path = STORED / f"{name}.safetensors", tmp_path / "given"
     whole, metadata = source.read_bytes(), safe_open(source, "pt").metadata()
     for write, message in (
-        (lambda: None, "There is no file"),
         (lambda: path.write_bytes(b""), "cut short"),
         (lambda: path.write_bytes(whole[:-9]), "cut short"),
         (lambda: path.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1])), "checksum"),
@@ -116,8 +147,18 @@ def test_a_damaged_foreign_or_newer_file_is_refused_by_name(build, tmp_path):
         ),
     ):
         write()
-        with pytest.raises(InputError, match=message):
-            deep.load(path, build(3))
+        written = path.read_bytes()
+        with pytest.raises(InputError, match=f"given .*{message}"):
+            deep.load(path, build(3)) if name == "last_layer" else train("map", path)
+        assert path.read_bytes() == written
+    with pytest.raises(InputError, match="There is no file"):
+        deep.load(tmp_path / "absent", build(3))
+
+
+def test_a_file_may_be_read_by_whoever_may_read_any_other(build, tmp_path):
+    deep.load(STORED / "last_layer.safetensors", build(3)).save(tmp_path / "post")
+    (tmp_path / "other").touch()
+    assert (tmp_path / "post").stat().st_mode == (tmp_path / "other").stat().st_mode
 
 
 def test_a_failed_save_leaves_the_old_file(build, tmp_path, monkeypatch):
@@ -132,3 +173,29 @@ def test_a_failed_save_leaves_the_old_file(build, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         post.save(path)
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("post", "old")]
+
+
+def test_a_posterior_of_a_wrapped_module_loads_with_the_wrapper_or_without(
+    fit, tmp_path, monkeypatch
+):
+    """The stored files are of the first release, which kept the wrappers' names."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])  # the loopback
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    try:
+        plain = nn.Sequential(nn.Linear(3, 1))
+        wrapped = nn.parallel.DistributedDataParallel(plain)
+        fit(plain, (X, X[:, 0]), "gaussian", "map").save(tmp_path / "plain")
+        within = nn.parallel.DistributedDataParallel(torch.compile(plain, backend="eager"))
+        fit(within, (X, X[:, 0]), "gaussian", "laplace", weights=["module._orig_mod.0"])
+        for module in (plain, wrapped, torch.compile(wrapped, backend="eager"), within):
+            for name in ("wrapped", "wrapped_compiled"):
+                post = deep.load(STORED / f"{name}.safetensors", module)
+                assert_close(post.predict(X).mean.ravel(), X.sum(1) + 2)
+            assert_close(
+                deep.load(tmp_path / "plain", module).predict(X).mean.ravel(),
+                plain(X).detach().ravel(),
+            )
+    finally:
+        torch.distributed.destroy_process_group()

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
+from torch.utils.data import DataLoader
 
 from credibly import InputError, deep
 from credibly.deep.training import loop
@@ -175,11 +176,32 @@ def test_the_checkpoint_of_another_run_is_refused(mlp, simulate, tmp_path):
         (net, (x + 1, y), 1, "data"),
         (net, (x, y), 2, "method or options"),
         (mlp(1), (x, y), 1, "first weights"),
+        (nn.Sequential(net[0], nn.ReLU(), net[2]), (x, y), 1, "layers"),
     ):
         with pytest.raises(InputError, match=f"differs in its {what}. "):
             deep.fit(module, data, "gaussian", "map", epochs=epochs, checkpoint=path)
     with pytest.raises(InputError, match="holds a checkpoint, not a posterior"):
         deep.load(path, net)
+
+
+def test_a_checkpoint_changes_no_draw(mlp, simulate, fit, tmp_path):
+    net = mlp(1, nn.Dropout(0.2))
+    data, held = (simulate(net, "gaussian", 20) for _ in range(2))
+    loader = DataLoader(list(zip(*data, strict=True)), 10)
+    plain, kept = (
+        fit(net, loader, "gaussian", "dropout", epochs=1, validation=held, samples=3, checkpoint=to)
+        for to in (None, tmp_path / "run")
+    )
+    assert plain.settings == kept.settings
+
+
+def test_a_mask_of_minus_infinity_is_no_divergence(mlp, simulate):
+    data, net = simulate(mlp(2), "categorical", 20), mlp(2)
+    plain = deep.fit(net, data, "categorical", "map", epochs=2)
+    net.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(4))
+    assert deep.fit(net, data, "categorical", "map", epochs=2).evaluate(data) == plain.evaluate(
+        data
+    )
 
 
 def test_a_nan_stops_training_and_the_last_good_state_is_kept(classifier, mlp, simulate):

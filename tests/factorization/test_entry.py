@@ -14,6 +14,7 @@ from pandas.testing import assert_frame_equal
 
 import credibly as cb
 from credibly.factorization import entry, moments, runs
+from credibly.factorization.ids import Ids
 
 SMALL = pd.DataFrame(
     {
@@ -97,6 +98,16 @@ def test_ids_may_be_integers_floats_text_or_categories_or_come_from_a_file(tmp_p
 def test_ids_that_differ_stay_apart_and_come_back_as_given(ids):
     fit = quick(SMALL.assign(item=SMALL["item"].map(dict(zip([5, 6, 7], ids, strict=True)))))
     assert sorted(fit.recommend("new")["item"]) == sorted(ids)
+
+
+@pytest.mark.parametrize("ending", [".", ".00"])
+def test_a_whole_id_is_the_same_however_a_float_is_printed(ending):
+    printed = SMALL.assign(item=SMALL["item"].astype(str) + ending)
+    expected = quick(SMALL).predict(SMALL)
+    assert quick(SMALL).predict(printed).equals(expected)
+    assert quick(printed).predict(SMALL).equals(expected)
+    stored_before = Ids(["7", f"7{ending}"], False)
+    assert stored_before.find(pd.Series([f"7{ending}", "7.0", "8"])).tolist() == [1, 0, 2]
 
 
 def test_ids_that_differ_only_in_case_get_a_warning():

@@ -1,5 +1,6 @@
 """Saving and loading."""
 
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -58,3 +59,32 @@ def test_files_that_cannot_be_used_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(storage, "FORMAT", 0)
     with pytest.raises(cb.InputError, match=r"has format 1.*Upgrade"):
         Factorization.load(STORED)
+
+
+def _assert_refused(path, content):
+    path.write_bytes(content)
+    with pytest.raises(cb.InputError, match=f"{path.name} is damaged, or was not written by"):
+        Factorization.load(path)
+
+
+def test_a_file_that_is_cut_short_or_points_outside_itself_is_refused(tmp_path):
+    whole = STORED.read_bytes()
+    for length in range(0, len(whole), 499):
+        _assert_refused(tmp_path / "cut.npz", whole[:length])
+    _assert_refused(tmp_path / "offset.npz", whole[:-3] + b"\x08" + whole[-2:])
+
+
+def test_another_programs_archive_is_refused(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "other.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("manifest", "{}")
+    whole = path.read_bytes()
+    _assert_refused(path, whole)
+    _assert_refused(path, whole[:38] + b"\xff" + whole[39:])  # the first byte that is compressed
+
+
+def test_an_array_whose_header_is_damaged_is_not_read_in_part(fits, tmp_path):
+    fits["gibbs"].save(path := tmp_path / "fit.npz")
+    whole = path.read_bytes()
+    shape = whole.index(b"'shape': (", whole.index(b"users_points")) + len(b"'shape': (")
+    assert whole[shape] > ord("1")
+    _assert_refused(path, whole[:shape] + b"1" + whole[shape + 1 :])

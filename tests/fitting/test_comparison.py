@@ -109,3 +109,12 @@ def test_a_loss_is_not_scored_as_a_likelihood():
     model = cb.from_loss(lambda p, data: (data["y"] - p["m"]) ** 2, {"m": dist.Normal()}, DATA)
     with pytest.raises(cb.InputError, match="a loss and no likelihood"):
         cb.compare({"loss": cb.fit(model, "laplace", check=False)})
+
+
+def test_a_tail_of_tied_weights_keeps_them_raw_and_is_flagged(rng):
+    """As where a row's label is nearly always the same."""
+    log_likelihood = np.where(np.arange(4000) < 40, rng.normal(-5, 1, 4000), -1.0)
+    with np.errstate(all="ignore"):
+        left_out, _, shapes = loo._of_chunk(log_likelihood[None], 1.0)
+    assert left_out == pytest.approx(-np.log(np.exp(-log_likelihood).mean()))
+    assert shapes == np.inf

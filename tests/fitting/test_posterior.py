@@ -5,7 +5,7 @@ import numpyro.distributions as dist
 import pytest
 from numpyro import plate, sample
 
-from credibly import InputError, Posterior, Verdict, from_numpyro, load
+from credibly import InputError, Posterior, Verdict, from_numpyro, load, models
 from credibly.modeling.protocols import Axes
 from credibly.results.result import Result
 
@@ -127,3 +127,10 @@ def test_load_accepts_only_the_model_that_was_fitted(post, tmp_path):
         load(path, from_numpyro(program, 3))
     with pytest.raises(InputError, match="must come from a constructor"):
         load(path, program)
+
+
+def test_a_mixture_is_told_how_to_be_judged_without_a_critique(rng):
+    model = models.gaussian_mixture(rng.normal(size=(20, 1)), 2)
+    post = Posterior(Result("cavi", {"weights": rng.dirichlet([1, 1], (1, 400))}), GOOD, model)
+    with pytest.raises(InputError, match="compare log_predictive on held-out rows"):
+        post.critique()

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from numpyro.contrib.control_flow import scan
 from scipy import stats
@@ -37,6 +38,12 @@ def test_predictions_have_their_closed_form(post, assert_moments):
 @pytest.mark.parametrize("new_data", [None, {"x": X}, {"x": X, "y": Y}])
 def test_the_observations_are_never_returned_as_predictions(new_data, post, assert_moments):
     assert_moments(post.predict(new_data), SLOPE * X, np.sqrt(0.25 + X**2 / PRECISION))
+
+
+@pytest.mark.parametrize("new_data", [pd.DataFrame({"x": X[:2]}), {"x": X[:2].tolist()}])
+def test_a_table_or_a_list_stands_for_the_fitted_arrays(new_data, post):
+    found = post.predict(new_data, kind="mean")
+    np.testing.assert_allclose(found, post.draws["slope"][..., None] * X[:2])
 
 
 def test_a_required_argument_for_the_observations_is_left_out_too():

@@ -132,12 +132,6 @@ def masks_and_scales():
     sample("gaps", dist.Normal(mu, 1).mask(~np.isnan(GAPS)), obs=GAPS)
 
 
-def imputed():
-    mu = sample("mu", dist.Normal(0, 1))
-    with plate("row", 6):
-        sample("y", dist.Normal(mu, 1), obs=np.nan_to_num(GAPS), obs_mask=~np.isnan(GAPS))
-
-
 def imputed_by_hand():
     missing = np.flatnonzero(np.isnan(GAPS))
     fill = sample("fill", dist.Normal(0, 1).expand([len(missing)]).mask(False))
@@ -186,7 +180,6 @@ PROGRAMS = [
     conditioned_scan,
     branches,
     masks_and_scales,
-    imputed,
     imputed_by_hand,
     reparametrised,
     scoped_with_a_param,
@@ -561,3 +554,20 @@ def test_a_model_without_parameters_is_refused():
 def test_the_result_of_calling_the_model_is_refused():
     with pytest.raises(InputError, match="model function, not NoneType"):
         from_numpyro(None)
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "message"),
+    [
+        ((X,), {"ys": Y}, r"takes \(x, y=None\).*unexpected keyword argument 'ys'"),
+        ((), {}, "missing a required argument: 'x'"),
+        ((jax.random.PRNGKey(0),), {"y": Y}, "random key.*seed="),
+        ((jax.random.key(0), X, Y), {}, "random key.*seed="),
+    ],
+)
+def test_a_call_that_does_not_fit_the_model_is_explained(args, kwargs, message):
+    def line(x, y=None):
+        sample("y", dist.Normal(sample("slope", dist.Normal()) * x), obs=y)
+
+    with pytest.raises(InputError, match=message):
+        from_numpyro(line, *args, **kwargs)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import credibly as cb
 from credibly.modeling.protocols import Differentiable, Pointwise
@@ -235,8 +235,8 @@ class Opaque(pytensor.graph.Op):
 @pytest.mark.parametrize(
     ("add", "message"),
     [
-        (lambda mu: pm.Bernoulli("z", 0.5), "discrete.*'z'.*pm.Mixture"),
-        (lambda mu: pm.Poisson("n", 2, observed=GAP), "'n_unobserved'.*Drop the rows"),
+        (lambda mu: pm.Multinomial("z", 3, [0.5, 0.5]), "'z' is discrete.*pm.Mixture"),
+        (lambda mu: pm.DiscreteWeibull("n", 0.5, 1, observed=GAP), "'n_unobserved'.*drop their"),
         (lambda mu: pm.Normal("y", Opaque()(mu), observed=Y), "'y' uses Opaque.*no JAX version"),
         (lambda mu: pm.Normal("y", mu, observed=pm.Minibatch(Y, batch_size=2)), "'y'.*minibatch"),
         (lambda mu: pm.Normal("y", mu, observed=Y, total_size=50), "'y'.*minibatch"),
@@ -258,6 +258,112 @@ def test_refusals_name_the_variable(add, message):
         add(pm.Normal("mu"))
     with pytest.raises(cb.InputError, match=message):
         cb.fit(cb.from_pymc(source))
+
+
+def test_each_discrete_variable_has_its_limits_and_its_mass(density_of, rng):
+    with pm.Model() as source:
+        pm.Bernoulli("coin", 0.3)
+        pm.BetaBinomial("mixed", n=4, alpha=2, beta=3)
+        pm.Categorical("label", pm.math.softmax(pm.Normal("logits", shape=3)))
+        pm.DiscreteUniform("year", pm.Data("first", [1851, 1900]), 1950)
+        pm.Geometric("wait", 0.2)
+        pm.Binomial("hits", pm.Poisson("trials", 30), 0.1)
+        pm.NegativeBinomial("misses", n=3, p=0.4)
+    model = cb.from_pymc(source)
+    np.testing.assert_equal(
+        {name: tuple(lattice) for name, lattice in model.layout.lattices.items()},
+        {"coin": (0, 1), "mixed": (0, 4), "label": (0, 2), "year": ([1851, 1900], 1950)}
+        | {"wait": (1, None), "trials": (0, None), "hits": (0, None), "misses": (0, None)},
+    )
+    np.testing.assert_equal(values_at(model, model.centre()), source.initial_point())
+    position = model.centre() + rng.uniform(-1, 1, model.layout.size)
+    with tracing():
+        jacobian = float(jax.jit(model.log_jacobian)(position))
+    expected = source.compile_logp(mode="FAST_COMPILE")(values_at(model, position))
+    assert density_of(model)(position)[0] - jacobian == pytest.approx(expected)
+
+
+@pytest.mark.slow
+def test_a_change_point_with_a_missing_count(assert_moments):
+    counts, years = np.ma.masked_equal([4, 5, 3, 6, -1, 2, 1, 0, 2, 1], -1), np.arange(1851, 1861)
+    with pm.Model() as source:
+        change = pm.DiscreteUniform("change", 1852, 1860)
+        rates = pm.Exponential("rates", 1, shape=2)
+        pm.Poisson("y", rates[pm.math.switch(years < change, 0, 1)], observed=counts)
+    post, changes = cb.fit(cb.from_pymc(source)), years[1:]
+    sides = np.array([years < changes[:, None], years >= changes[:, None]])
+    shapes, totals = 1 + sides @ counts.filled(0), 1 + sides @ (1 - counts.mask)
+    weights = special.softmax((special.gammaln(shapes) - shapes * np.log(totals)).sum(axis=0))
+    assert (post.method, post.verdict.level) == ("gibbs", "good")
+    mean = weights @ changes
+    assert_moments(post.draws["change"], mean, np.sqrt(weights @ (changes - mean) ** 2))
+    shape, total = ((sides[..., 4] * x).sum(axis=0) for x in (shapes, totals))
+    mean, square = weights @ (shape / total), weights @ (shape * (shape + 1 + total) / total**2)
+    assert_moments(post.draws["y_unobserved"], mean, np.sqrt(square - mean**2))
+    assert post.predict().shape == (*post.draws["change"].shape, 9)
+
+
+@pytest.fixture
+def regression():
+    with pm.Model(coords={"row": list("abcde")}) as source:
+        x, group = pm.Data("x", Y, dims="row"), pm.Data("group", [0, 1, 0, 1, 1], dims="row")
+        pm.Normal("y", pm.Normal("slopes", shape=2)[group] * x, 0.5, observed=Y, dims="row")
+    return source
+
+
+def test_predictions_are_for_the_new_data_and_leave_the_model_alone(regression, rng):
+    model, draws = cb.from_pymc(regression), {"slopes": rng.normal(size=(1000, 2))}
+    new = pd.DataFrame({"x": [2.0, -30.0], "group": [1, 0]})
+    for new_data, x, group in ((new, [2, -30], [1, 0]), (None, Y, [0, 1, 0, 1, 1])):
+        noise = model.predict(draws, new_data, False, rng) - draws["slopes"][:, group] * x
+        assert stats.kstest(noise.ravel(), stats.norm(0, 0.5).cdf).pvalue > 1e-3
+    first, second = (model.predict(draws, new, False, np.random.default_rng(1)) for _ in range(2))
+    np.testing.assert_array_equal(first, second)
+    np.testing.assert_array_equal(regression["x"].get_value(), Y)
+
+
+@pytest.mark.parametrize(
+    ("new_data", "mean", "message"),
+    [
+        ({"xs": Y}, False, "Did you mean 'x'"),
+        ({"x": Y[:2]}, False, "every pm.Data"),
+        ({"group": [0], "x": [1.0, 2.0]}, False, "'row' two lengths"),
+        ({"x": [1.0], "group": [2]}, False, "out of bounds"),
+        ({"x": [1.0], "group": [0.5]}, False, "must be of int"),
+        ({"x": [np.nan], "group": [0]}, False, "NaN"),
+        ({"x": 1.0}, False, "has 0 axes"),
+        (Y, False, "must be a dict"),
+        (None, True, "no expectations"),
+    ],
+)
+def test_predictions_that_cannot_be_made(new_data, mean, message, regression, rng):
+    with pytest.raises(cb.InputError, match=message):
+        cb.from_pymc(regression).predict({"slopes": np.ones((2, 2))}, new_data, mean, rng)
+
+
+def test_new_data_that_a_fitted_variable_would_hide_are_refused(rng):
+    with pm.Model() as source:
+        x, z = pm.Data("x", Y), pm.Data("z", Y)
+        level = pm.Normal("level", pm.Normal("slope", 0, 1 / z.std()) * x, shape=z.shape)
+        pm.Normal("y", level + z, 1e-9, observed=Y)
+    model, draws = cb.from_pymc(source), {"slope": np.ones(2), "level": np.ones((2, 5))}
+    with pytest.raises(cb.InputError, match="'level' depends on 'x'"):
+        model.predict(draws, {"x": np.arange(5)}, False, rng)
+    found = model.predict(draws, {"x": Y, "z": np.arange(5)}, False, rng)
+    np.testing.assert_allclose(found, np.tile(1 + np.arange(5), (2, 1)), atol=1e-7)
+
+
+def test_a_variable_whose_parent_is_free_is_held_at_its_draw(rng):
+    with pm.Model() as source:
+        effects = pm.Normal("effects", pm.Normal("mu"), pm.HalfNormal("tau"), shape=2)
+        pm.Normal("y", effects[[0, 1, 1]], 1e-9, observed=Y[:3])
+    model = cb.from_pymc(source)
+    draws = {"mu": np.zeros(4), "tau": np.ones(4), "effects": rng.normal(size=(4, 2))}
+    for rows in (
+        *model.replicate(draws, np.arange(3), rng),
+        model.predict(draws, None, False, rng),
+    ):
+        np.testing.assert_allclose(rows, draws["effects"][:, [0, 1, 1]], atol=1e-7)
 
 
 def test_the_critique_sees_misfit_and_a_prior_that_pulls(rng):

@@ -95,3 +95,9 @@ def test_a_simulation_with_other_entries_is_named():
 def test_unusable_data_and_summaries_are_named(arguments, message):
     with pytest.raises(cb.InputError, match=message):
         model_of(*arguments)
+
+
+@pytest.mark.parametrize("simulate", [lambda params: 0.0, lambda beta, gamma, rng: 0.0])
+def test_a_simulator_with_other_arguments_is_refused_at_once(simulate):
+    with pytest.raises(cb.InputError, match=r"must take \(params, rng\), and takes \("):
+        cb.from_simulator(simulate, {"a": dist.Normal()}, 0.0)

@@ -42,6 +42,7 @@ def test_each_kind_of_numpyro_site_is_in_the_prior_or_the_likelihood(density_of,
     mu, log_sd, unseen, states = np.split(position, [1, 2, 8])
     priors = [normal(mu), normal(log_sd), normal(unseen, mu, 2)[~SEEN], normal(0.5, mu)]
     priors.append(normal(states, np.append(mu, states[:-1])))
+    priors.append(normal(unseen)[SEEN])  # the spare entries of obs_mask
     likelihoods = [3 * normal(Y, mu, np.exp(log_sd))[SEEN], normal(Y, mu, 2)[SEEN], -(mu**4)]
     likelihoods.append(normal(Y, states))
     prior, likelihood = np.concatenate(priors).sum(), np.concatenate(likelihoods).sum()
@@ -147,3 +148,17 @@ def test_a_file_refuses_a_model_of_another_power(tmp_path):
     assert cb.load(path, model.tempered(0.1).tempered(3)).method == "cavi"
     with pytest.raises(cb.InputError, match=r"another power or learning rate, 0\.3"):
         cb.load(path, model)
+
+
+@pytest.mark.parametrize("alpha", [1e-200, 1e200])
+def test_powers_that_vanish_or_overflow_together_are_refused(alpha):
+    prior, y = {"mu": dist.Normal()}, np.zeros(3)
+    for model in (
+        cb.from_likelihood(lambda p, d: -((d["y"] - p["mu"]) ** 2), prior, {"y": y}),
+        cb.from_state_space(
+            lambda p: cb.statespace.LinearGaussian(1, 1, 1, 1, p["mu"], 1), prior, y
+        ),
+    ):
+        once = model.tempered(alpha)
+        with pytest.raises(cb.InputError, match="alpha must be a positive number"):
+            once.tempered(alpha)

@@ -179,12 +179,12 @@ def test_a_bad_path_is_refused(example, tmp_path):
 
 @pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
 def test_a_failed_write_leaves_the_old_file_and_no_other(example, saved, failure, monkeypatch):
-    def write_half(tree, path, **options):
-        Path(path).write_bytes(b"half")
+    def write_half(path, data):
+        path.write_text("half")
         raise failure
 
     before = saved.read_bytes()
-    monkeypatch.setattr(xarray.DataTree, "to_netcdf", write_half)
+    monkeypatch.setattr(Path, "write_bytes", write_half)
     with pytest.raises(type(failure)):
         example.save(saved)
     assert saved.read_bytes() == before

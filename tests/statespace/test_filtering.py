@@ -8,9 +8,10 @@ import pytest
 
 from credibly.compiler import xla
 from credibly.errors import CrediblyWarning, InputError
-from credibly.statespace.filtering import ParticleStream, log_estimate, particle_filter
+from credibly.statespace.filtering import log_estimate, particle_filter
 from credibly.statespace.general import StateSpace
 from credibly.statespace.linear import LinearGaussian
+from credibly.statespace.particle_stream import ParticleStream
 from tests.statespace import hidden, joint
 from tests.statespace.hidden import COUNTS, LEVELS, assert_mean, level
 

@@ -6,7 +6,7 @@ import pytest
 
 import credibly as cb
 from benchmarks.intractable import nile
-from credibly.compiler.xla import fits_one_kernel
+from credibly.compiler.xla import suits_one_kernel
 from credibly.methods.numerics import numerics
 from credibly.methods.target import Target
 from credibly.statespace import LinearGaussian, StateSpace
@@ -39,9 +39,13 @@ def test_nuts_finds_the_variances_of_the_nile(on_the_nile, assert_moments):
         assert_moments(on_the_nile.draws[name], mean, sd)
 
 
-def test_the_sampler_is_one_kernel():
+def test_the_sampler_is_one_kernel_however_long_the_series():
+    long = cb.from_state_space(linear, PRIOR, np.tile(Y, 10_000))
     with numerics():
-        assert fits_one_kernel(Target(nile.model()).gradient)
+        assert Target(long).work > 1e7
+        assert suits_one_kernel(Target(long).gradient)
+        assert suits_one_kernel(Target(nile.model()).gradient)
+        assert not suits_one_kernel(Target(long).gradient, other_work=1e7)
 
 
 @pytest.mark.slow

@@ -5,9 +5,9 @@ import numpyro.distributions as dist
 import pytest
 
 from credibly.errors import CrediblyWarning, InputError
-from credibly.statespace.filtering import ParticleStream
 from credibly.statespace.general import StateSpace
 from credibly.statespace.linear import LinearGaussian
+from credibly.statespace.particle_stream import ParticleStream
 from credibly.statespace.smoothing import particle_smoother
 from tests.statespace import hidden, joint
 from tests.statespace.hidden import COUNTS, LEVELS, assert_mean, level

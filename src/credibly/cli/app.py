@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import credibly
-from credibly.cli import aggregate, fit, stored
+from credibly.cli import aggregate, fit, methods, stored
 
 app = typer.Typer(
     help="Fast Bayesian inference that says how far to trust the answer.",
@@ -32,5 +32,12 @@ def _main(
     """Takes the options that come before a command."""
 
 
-for _command in (fit.fit, stored.predict, stored.compare, stored.report, aggregate.aggregate):
+for _command in (
+    fit.fit,
+    stored.predict,
+    stored.compare,
+    stored.report,
+    aggregate.aggregate,
+    methods.methods,
+):
     app.command()(_command)

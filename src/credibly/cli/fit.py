@@ -14,13 +14,13 @@ _FAMILIES = (
     "gaussian, student, lognormal, gamma, beta, bernoulli, binomial, poisson, negative_binomial, "
     "zero_inflated_poisson, ordinal, categorical or quantile."
 )
-_PRIOR = re.compile(r"\s*(.+?)\s*[=~]\s*([A-Za-z]\w*\s*\(.*\))\s*", re.DOTALL)
+_PRIOR = re.compile(r"(.*?\S)\s*[=~]\s*([A-Za-z]\w*\s*\(.*\))", re.DOTALL)
 
 
 def _priors(texts: list[str]) -> dict[str, str]:
     priors = {}
     for text in texts:
-        if not (match := _PRIOR.fullmatch(text)):
+        if not (match := _PRIOR.fullmatch(text.strip())):
             raise InputError(f'Cannot read --prior {text!r}. Write --prior "x=Normal(0, 1)".')
         if match[1] in priors:
             raise InputError(f"{match[1]!r} has two priors. Give it one.")

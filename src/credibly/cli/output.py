@@ -38,6 +38,9 @@ def plain_failures() -> Iterator[None]:
     except InputError as error:
         tell(f"Error: {error}")
         raise typer.Exit(BAD_INPUT) from None
+    except MemoryError:
+        tell("Error: The machine ran out of memory. Use fewer rows, terms or draws.")
+        raise typer.Exit(BAD_INPUT) from None
     except KeyboardInterrupt:
         tell("Interrupted before there was a result.")
         raise typer.Exit(INTERRUPTED) from None
@@ -65,6 +68,8 @@ def as_text(model: object, posterior: "Posterior") -> str:
         lines = ["Critique: the model may mislead", *bullets(findings)]
     elif findings is not None:
         lines = ["Critique: nothing found in the fit to the data or in the priors."]
+    if any("refine()" in reason for reason in posterior.verdict.reasons):
+        lines += ["", "refine() is for Python. Here, fit again without --method, or with nuts."]
     return "\n".join([f"{model}\n\n{posterior}\n", *lines])
 
 

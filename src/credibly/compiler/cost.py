@@ -16,7 +16,9 @@ _UNKNOWN_TRIP_COUNT = 20
 _SMALL_MATRIX_PRODUCT = 10_000
 
 
-def _walk(primitive: Any, params: Any, shapes: Sequence[Any]) -> Iterator[tuple[str, float]]:
+def _walk(
+    primitive: Any, params: Any, shapes: Sequence[Any], repeat_loops: bool
+) -> Iterator[tuple[str, float]]:
     name = primitive.name
     largest = max((prod(shape) for shape in shapes), default=1)
     inner = list(core.jaxprs_in_params(params))
@@ -32,11 +34,11 @@ def _walk(primitive: Any, params: Any, shapes: Sequence[Any]) -> Iterator[tuple[
     repeats = params.get("length", _UNKNOWN_TRIP_COUNT if name == "while" else 1)
     for equation in (equation for jaxpr in inner for equation in jaxpr.eqns):
         shapes = [getattr(v.aval, "shape", ()) for v in (*equation.invars, *equation.outvars)]
-        for name, work in _walk(equation.primitive, equation.params, shapes):
-            yield name, work * repeats
+        for name, work in _walk(equation.primitive, equation.params, shapes, repeat_loops):
+            yield name, work * repeats if repeat_loops else work
 
 
-def operations(nodes: Iterable[Node]) -> dict[str, float]:
+def operations(nodes: Iterable[Node], repeat_loops: bool = True) -> dict[str, float]:
     """Each primitive of the nodes, loop bodies included, with its work in additions.
 
     XLA's own cost analysis counts a loop's body once, and needs the program lowered first.
@@ -44,6 +46,6 @@ def operations(nodes: Iterable[Node]) -> dict[str, float]:
     totals: dict[str, float] = {}
     for node in nodes:
         shapes = [value.shape for value in (*node.inputs, *node.outputs)]
-        for name, work in _walk(node.primitive, node.params, shapes):
+        for name, work in _walk(node.primitive, node.params, shapes, repeat_loops):
             totals[name] = totals.get(name, 0.0) + work
     return totals

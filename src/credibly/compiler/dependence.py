@@ -22,7 +22,6 @@ _ALSO_ELEMENTWISE = {
     "integer_pow",
     "round",
     "rsqrt",
-    "tanh",
     "xor",
 }
 _REARRANGING = {

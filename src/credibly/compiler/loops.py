@@ -12,7 +12,7 @@ from jax import lax
 from credibly.compiler.graph import Node
 
 
-def _cumsum(x: jax.Array, axis: int, reverse: bool) -> jax.Array:
+def running_sum(x: jax.Array, axis: int = 0, reverse: bool = False) -> jax.Array:
     """XLA's is a tree of many operations, which takes longer both to compile and to run."""
     rows = jnp.moveaxis(x, axis, 0)
     zero = np.zeros(rows.shape[1:], rows.dtype)
@@ -21,4 +21,4 @@ def _cumsum(x: jax.Array, axis: int, reverse: bool) -> jax.Array:
 
 
 def as_loop(node: Node) -> Callable[..., Any] | None:
-    return partial(_cumsum, **node.params) if node.primitive.name == "cumsum" else None
+    return partial(running_sum, **node.params) if node.primitive.name == "cumsum" else None

@@ -12,7 +12,7 @@ from credibly.compiler.simplify import trace
 
 _NARROWED = ELEMENTWISE.keys() - {"convert_element_type"} | {
     *("broadcast_in_dim", "dot_general", "erf", "erfc", "gather", "integer_pow", "reshape"),
-    *("rsqrt", "squeeze", "tanh", "transpose"),
+    *("rsqrt", "squeeze", "transpose"),
 }
 
 

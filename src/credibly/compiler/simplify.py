@@ -43,12 +43,10 @@ def _constant(value: Any, aval: Any) -> Constant:
     return Constant(np.asarray(value, aval.dtype))
 
 
-def _made_by(value: Value, names: set[str]) -> Value | None:
-    """The operand of the node that made `value`, if that node is one of `names`."""
+def _exponent(value: Value) -> list[Value]:
+    """What `value` is the exponential of, if anything."""
     node = value.producer if isinstance(value, Variable) else None
-    if node and node.primitive.name in names and node.params.get("dimensions") is None:
-        return node.inputs[0]
-    return None
+    return [node.inputs[0]] if node and node.primitive.name == "exp" else []
 
 
 def _is(value: Value, number: Any) -> bool:
@@ -126,7 +124,7 @@ class _Builder:
             which = operands[0].compact
             return [operands[1 + int(which.flat[0])]] if which.min() == which.max() else []
         if name == "log":
-            return [inner] if (inner := _made_by(operands[0], {"exp"})) else []
+            return _exponent(operands[0])
         if name in ("eq", "ne") and operands[0] in self._finite:
             return self._comparison(name, *operands, shape=aval.shape)
         return operands[:1] if name in _IDLE_WITHOUT_CHANGE_OF_TYPE else []

@@ -5,6 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
+from itertools import count
 from typing import Any
 
 import jax
@@ -17,9 +18,10 @@ from credibly.compiler.graph import Graph
 from credibly.compiler.loops import as_loop
 from credibly.errors import InputError
 
-MOST_WORK_IN_ONE_KERNEL = 2_000_000
+_MOST_WORK_IN_ONE_KERNEL = 2_000_000
 """For one gradient. Past it, the runtime's threads and libraries gain more than dispatch costs."""
 _KEPT_PROGRAMS = 32
+_DROPS_PER_CLEARING = 64
 
 # The older emitters compile two to three times faster, and their code runs as fast.
 _CPU_OPTIONS: dict[str, Any] = {
@@ -43,6 +45,7 @@ _SELF_CONTAINED = frozenset(
 
 _programs: OrderedDict[Hashable, Future[Any]] = OrderedDict()
 _lock = threading.Lock()
+_drops = count(1)
 _unknown_options: set[str] = set()
 
 
@@ -50,6 +53,12 @@ def fits_one_kernel(graph: Graph) -> bool:
     """Whether `as_one_kernel` can take a function that binds `graph` with `as_loop`."""
     primitives = operations(node for node in graph.nodes if not as_loop(node))
     return jax.default_backend() == "cpu" and _SELF_CONTAINED.issuperset(primitives)
+
+
+def suits_one_kernel(graph: Graph, other_work: float = 0) -> bool:
+    """Whether it fits one, and is faster so. A loop counts once, as each pass pays the dispatch."""
+    work = other_work + sum(operations(graph.nodes, repeat_loops=False).values())
+    return work < _MOST_WORK_IN_ONE_KERNEL and fits_one_kernel(graph)
 
 
 def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -88,6 +97,19 @@ def _compile(lowered: Any, level: int) -> Any:
             _unknown_options.update(refused)
 
 
+def _keep(key: Hashable, program: Future[Any]) -> None:
+    is_due = False
+    with _lock:
+        _programs[key] = program
+        while len(_programs) > _KEPT_PROGRAMS:
+            _programs.popitem(last=False)
+            is_due |= next(_drops) % _DROPS_PER_CLEARING == 0
+    if is_due:
+        # JAX keeps its own functions traced at every shape that they have met, without limit. This
+        # leaves `_programs` whole, and costs a user's jitted function one more compilation.
+        jax.clear_caches()
+
+
 def compiled(key: Hashable, lower: Callable[[], Any], level: int) -> Future[Any]:
     """The program known by `key`, or else `lower()` compiling in the background.
 
@@ -95,25 +117,20 @@ def compiled(key: Hashable, lower: Callable[[], Any], level: int) -> Future[Any]
     """
     key = (key, level, jax.default_device.value)
     with _lock:
-        if key in _programs:
+        if (kept := _programs.get(key)) and not (kept.done() and kept.exception()):
             _programs.move_to_end(key)
-            return _programs[key]
+            return kept
     lowered, future = lower(), Future[Any]()
-    with _lock:
-        _programs[key] = future
-        while len(_programs) > _KEPT_PROGRAMS:
-            _programs.popitem(last=False)
 
     def work() -> None:
         try:
             with jax.enable_x64():
                 future.set_result(_compile(lowered, level))
         except Exception as error:
-            with _lock:
-                _programs.pop(key, None)
             future.set_exception(error)
 
     threading.Thread(target=work, name="credibly-compile").start()
+    _keep(key, future)  # only now, or after Ctrl-C every later fit might wait for it in vain
     return future
 
 

@@ -223,6 +223,9 @@ class IVON(_Bayesian):
         mean = self._state(weight, group)["mean"]
         weight.copy_(mean.addcmul(self._sd(weight, group), torch.randn_like(weight)))
 
+    def _cross(self, weight: Tensor, gradient: Tensor, mean: Tensor) -> Tensor:
+        return (weight - mean).mul_(gradient)
+
     def _update(self, weight: Tensor, gradient: Tensor, group: Group, state: Group) -> None:
         state, (first, second), size = (
             self._state(weight, group),
@@ -232,7 +235,8 @@ class IVON(_Bayesian):
         mean, hessian, decay = state["mean"], state["hessian"], group["prior_precision"] / size
         curvature = hessian + decay
         # By Stein's lemma, gradient × (draw − mean) / variance estimates the Hessian's diagonal.
-        estimate = (weight - mean).mul_(gradient).mul_(curvature).mul_(size / group["temperature"])
+        estimate = self._cross(weight, gradient, mean).mul_(curvature)
+        estimate.mul_(size / group["temperature"])
         change = estimate.sub_(hessian).mul_(1 - second)
         hessian.add_(change).addcdiv_(change.square(), curvature, value=0.5)  # stays above −decay
         momentum = state["momentum"].lerp_(gradient, 1 - first) / (1 - first ** state["count"])

@@ -11,7 +11,7 @@ from torch import Tensor
 from credibly.common.atomic import check_writable
 from credibly.common.options import as_path, check_fraction, check_integer
 from credibly.common.text import Table, judged
-from credibly.deep.core import archive
+from credibly.deep.core.archive import Archive
 from credibly.deep.core.drawn import Drawn
 from credibly.deep.core.network import Network
 from credibly.deep.core.randomness import isolated
@@ -159,8 +159,7 @@ class Posterior:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a safetensors file, weights included. A failed write leaves an old file whole."""
-        parts = {"fitted": self._fitted, "verdict": asdict(self._verdict), "held": self._held}
-        archive.write(as_path(path, _EXAMPLE), _CONTENT, parts, with_networks=True)
+        archived(self).write(as_path(path, _EXAMPLE), _CONTENT)
 
     def __repr__(self) -> str:
         return judged(self._table(self._held), self._verdict)
@@ -179,17 +178,26 @@ def load(path: str | PathLike[str], module: Any) -> Posterior:
         module: A module of the architecture that was fitted, or a list of them if a list was. The
             posterior takes its device and dtype, and the file's weights; it is left as it was.
     """
-    stored = archive.Archive(path := as_path(path, _EXAMPLE), _CONTENT)
-    descriptions = stored.read("networks")
+    return restored(Archive.opened(as_path(path, _EXAMPLE), _CONTENT), module)
+
+
+def archived(posterior: Posterior) -> Archive:
+    verdict = asdict(posterior.verdict)
+    parts = {"fitted": posterior._fitted, "verdict": verdict, "held": posterior._held}
+    return Archive.of(parts, with_networks=True)
+
+
+def restored(stored: Archive, module: Any) -> Posterior:
+    descriptions, origin = stored.read("networks"), stored.origin
     modules = module if isinstance(module, list | tuple) else [module] * len(descriptions)
     if len(modules) != len(descriptions):
         raise InputError(
-            f"{path} holds {len(descriptions)} networks, and {len(modules)} modules were given. "
+            f"{origin} holds {len(descriptions)} networks, and {len(modules)} modules were given. "
             "Give what was fitted."
         )
     with torch.inference_mode(False):
         pairs = zip(modules, descriptions, strict=True)
-        networks = [Network.restored(one, description, str(path)) for one, description in pairs]
+        networks = [Network.restored(one, description, origin) for one, description in pairs]
         fitted = stored.read("fitted", networks)
     verdict = stored.read("verdict")
     verdict["reasons"] = tuple(verdict["reasons"])

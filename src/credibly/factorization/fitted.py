@@ -27,7 +27,7 @@ class Factorization:
 
     @property
     def method(self) -> str:
-        """`"cavi"` or `"gibbs"`."""
+        """The method that ran: `"cavi"` or `"gibbs"`."""
         return self._contents.method
 
     @property
@@ -75,7 +75,11 @@ class Factorization:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read what `save` wrote. No code in the file is run."""
+        """Read what `save` wrote. No code in the file is run.
+
+        Raises:
+            InputError: If the file is missing, damaged, of another kind or of a newer format.
+        """
         return cls(storage.read(as_path(path, _EXAMPLE)))
 
     def _predictions(self, users: Codes, items: Codes) -> pd.DataFrame:

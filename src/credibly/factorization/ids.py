@@ -14,9 +14,12 @@ _PLAIN_INTEGER = r"0|-?[1-9][0-9]{0,19}"
 
 def _distinct(cells: pd.Series) -> tuple[Codes, pd.Index]:
     codes, values = pd.factorize(cells)
-    names = pd.Index(values).astype(str).str.strip()
-    # One missing value turns a column of integers into floats, in memory and then in a file.
-    return codes, names.str.replace(r"^(-?[0-9]+)\.0$", r"\1", regex=True)
+    return codes, pd.Index(values).astype(str).str.strip()
+
+
+def _without_point(names: pd.Index) -> pd.Index:
+    """One missing value turns a column of integers into floats: 7.0, and in a file 7. or 7.00."""
+    return names.str.replace(r"^(-?[0-9]+)\.0*$", r"\1", regex=True)
 
 
 class Ids:
@@ -29,7 +32,7 @@ class Ids:
     def read(cls, table: Table, column: str) -> tuple[Self, Codes]:
         cells = table.frame[column]
         codes, names = _distinct(cells)
-        places, names = pd.factorize(names, sort=True)
+        places, names = pd.factorize(_without_point(names), sort=True)
         is_text = table.path is None and isinstance(cells.iloc[0], str)
         are_integers = not is_text and bool(names.str.fullmatch(_PLAIN_INTEGER).all())
         return cls(names, are_integers), places[codes]
@@ -40,7 +43,8 @@ class Ids:
     def find(self, cells: pd.Series) -> Codes:
         """A newcomer's code is one past the last."""
         codes, names = _distinct(cells)
-        places = self.names.get_indexer(names)
+        places = self.names.get_indexer(names)  # an older file may hold 7. apart from 7
+        places = np.where(places < 0, self.names.get_indexer(_without_point(names)), places)
         return np.where(places < 0, len(self), places)[codes]
 
     @cached_property

@@ -1,5 +1,6 @@
 """Given the items, each user's traits are a small linear regression, and the other way round."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
@@ -132,7 +133,7 @@ class Side:
             return error, np.log(np.diagonal(lower)).sum()
 
         error, log_roots = np.sum(list(self._map(regress, self._blocks)), axis=0)
-        entropy = len(self) * size * np.log(2 * np.pi * np.e) / 2 - log_roots
+        entropy = len(self) * size * np.log(2 * np.pi * math.e) / 2 - log_roots
         return Update(moments, self._squares + error, entropy)
 
 

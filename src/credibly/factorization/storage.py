@@ -1,6 +1,7 @@
 """A factorisation as one NumPy `.npz` archive: plain arrays, and a JSON manifest for the rest."""
 
 import json
+import zlib
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,10 @@ from credibly.verdict import Verdict
 
 FORMAT = 1
 _SIDES = ("users", "items")
+_UNREADABLE = (
+    *(BadZipFile, zlib.error, EOFError, OSError, RuntimeError),  # of the archive
+    *(LookupError, ValueError, TypeError),  # of what it holds
+)
 
 
 class Contents(NamedTuple):
@@ -43,13 +48,18 @@ def write(path: Path, contents: Contents) -> None:
 
 def read(path: Path) -> Contents:
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            manifest = json.loads(archive["manifest"].item())
-            if (found := manifest["credibly_factorization"]) <= FORMAT:
-                return _contents(manifest, archive)
+        file = path.open("rb")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except (BadZipFile, EOFError, LookupError, ValueError, TypeError, RuntimeError) as error:
+    try:
+        with file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            # NumPy reads no further than an array's header says, and so may miss the checksum.
+            if archive.zip and (member := archive.zip.testzip()):
+                raise BadZipFile(f"{member} fails its checksum")
+            manifest = json.loads(np.asarray(archive["manifest"]).item())
+            if (found := manifest["credibly_factorization"]) <= FORMAT:
+                return _contents(manifest, archive)
+    except _UNREADABLE as error:
         raise InputError(
             f"{path} is damaged, or was not written by Factorization.save ({error}). Copy it "
             "again, or fit again."

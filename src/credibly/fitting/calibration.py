@@ -55,7 +55,7 @@ def _variance_ratios(target: Target, positions: Floats) -> Floats:
 def _jump(target: Target, positions: Floats) -> float:
     """The range of a loss that moves only by jumps, and else 0."""
     nudged = positions + _NUDGE * (1 + np.abs(positions))
-    here, there = (np.vstack([*losses_at(target, x)]) for x in (positions, nudged))
+    here, there = np.split(np.vstack([*losses_at(target, np.vstack([positions, nudged]))]), 2)
     is_stepped = getattr(target.model, "is_stepped", False) or (here == there).all(axis=1).any()
     return float(np.ptp(here)) * is_stepped
 

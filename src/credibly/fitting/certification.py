@@ -84,9 +84,8 @@ def certify(
         target, positions = Target(model), model.positions_of(result.pooled(_DRAWS))
         if not len(positions := positions[np.isfinite(positions).all(axis=1)]):
             raise InputError("No draw is finite. See the verdict, and fit again.")
-        risks = certificates.risks_at(target, positions)
         probes = np.vstack([certificates.prior_draws(target, rng, _PROBES), positions[:1]])
-        certificates.risks_at(target, probes)
+        risks = certificates.risks_at(target, np.vstack([positions, probes]))[: len(positions)]
         some = np.vstack([probes[:8], rng.choice(positions, 8)])
         check_rows_stand_alone(target, some, "A certificate")
         terms: Any = (float(delta), int(candidates), rng)

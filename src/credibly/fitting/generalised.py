@@ -7,14 +7,18 @@ from credibly.fitting.escalation import Ladder
 from credibly.fitting.solver import Outcome
 from credibly.methods.variational.generalised import apart, beta_of, regularizer_of
 from credibly.methods.variational.robust_start import robust_target
-from credibly.modeling.robust.model import RobustModel
 from credibly.results.result import Result
 from credibly.trust.generalised import of_the_loss, unbounded_priors
 
 
-def check_is_bayesian(result: Result, purpose: str, remedy: str) -> None:
+def is_generalised(result: Result) -> bool:
+    """Whether its fit aimed at something other than the Bayes posterior."""
     options = result.call["options"]
-    if beta_of(options) or regularizer_of(options):
+    return bool(beta_of(options) or regularizer_of(options))
+
+
+def check_is_bayesian(result: Result, purpose: str, remedy: str) -> None:
+    if is_generalised(result):
         raise InputError(
             f"{purpose} needs the Bayes posterior, and this fit has another loss or regularizer. "
             f"{remedy}"
@@ -25,19 +29,19 @@ class GeneralisedLadder(Ladder):
     """The usual steps, on the loss that the first fit had."""
 
     def _attempt(self, name: str, result: Result, *, patient: bool = True) -> None:
-        if isinstance((target := self._solver.target).model, RobustModel):
-            result = result.noting(unbounded=unbounded_priors(target))
+        result = result.noting(unbounded=unbounded_priors(self._solver.target))
         super()._attempt(name, result, patient=patient)
 
     def climb(self, steps: Callable[[], None]) -> Outcome:
-        options, solver = self._best.result.call["options"] if self._best else {}, self._solver
-        if self._best and regularizer_of(options):
+        assert self._best
+        options, solver = self._best.result.call["options"], self._solver
+        if regularizer_of(options):
             return self._best.remarking(
                 "refine() left it as it was, as its steps lead to the Bayes posterior. For that, "
                 "fit without the regularizer."
             )
-        if not (beta := beta_of(options)):
-            return super().climb(steps)
+        beta = beta_of(options)
+        assert beta
         solver.target = robust_target(solver.target, beta, self._patient_run)
         result, verdict = super().climb(steps)
         return Outcome(

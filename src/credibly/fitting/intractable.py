@@ -6,7 +6,7 @@ from typing import Any
 from credibly.fitting.escalation import Ladder
 from credibly.methods.method import Method, plain
 from credibly.methods.registry import METHODS, usual_method
-from credibly.methods.simulation.method import ABC, larger_budget
+from credibly.methods.simulation.method import ABC, larger_budget, method_of
 
 _GROWTH = 4
 _EFFORTS = {"pseudo_marginal": "particles", "exchange": "sweeps"}
@@ -31,9 +31,10 @@ class NoisyLadder(_OneMethod):
         """What was set by hand is left to the sampler, and what it chose itself is raised."""
         assert self._best
         method, (result, verdict) = self._usual, self._best
-        name, was_free = method.name, result.record["options"] == plain(method)
+        name, options = method.name, result.record["options"]
+        was_free = options == plain(method) or len(result.route) > 1  # or raised by a refinement
         if was_free and verdict.level != "unchecked":
-            method = replace(method, max_evaluations=_GROWTH * method.max_evaluations)
+            method = replace(method, max_evaluations=_GROWTH * options["max_evaluations"])
             if getattr(self._solver.target.model, "sweeps", True):
                 effort = _GROWTH * result.record["effort"]
                 method = replace(method, **{_EFFORTS[name]: effort})
@@ -47,14 +48,13 @@ class SimulationLadder(_OneMethod):
         return ABC(simulations=500)
 
     def repair(self) -> None:
-        """A record holds no executor, so this runs on the machine's own cores."""
         assert self._best
         result, verdict = self._best
         if result.record.get("settled"):
             if _SETTLED not in verdict.reasons:
                 self._best = self._best.remarking(_SETTLED)
             return
-        method = ABC(**result.record["options"])
+        method = method_of(result)
         if verdict.level != "unchecked":
             method = replace(method, simulations=larger_budget(result))
         self._attempt(f"abc with {method.simulations:,} simulations", self._solver.solve(method))

@@ -12,6 +12,7 @@ from credibly.errors import CrediblyWarning
 from credibly.methods.method import Method, Run
 from credibly.methods.numerics import numerics
 from credibly.methods.registry import check_suits
+from credibly.methods.spread.team import current_team
 from credibly.methods.target import Target
 from credibly.results.result import Result
 from credibly.trust import (
@@ -69,6 +70,7 @@ class Solver:
         self, model: Any, seed: int, check: bool, progress: Progress, checkpoint: Path | None
     ) -> None:
         self.target = Target(model)
+        current_team().check_same(self.target)
         self.run = Run(seed, check, lambda r: self.examine(r).shortfall(), progress, checkpoint)
         self._latest: Examination | None = None
 
@@ -96,5 +98,5 @@ class Solver:
 def solver_for(
     model: Any, seed: int, check: bool, progress: bool | None, checkpoint: Path | None
 ) -> Iterator[Solver]:
-    with progress_bar(progress) as bar, numerics():
+    with progress_bar(current_team().is_first and progress) as bar, numerics():
         yield Solver(model, seed, check, bar, checkpoint)

@@ -13,7 +13,6 @@ from credibly.methods.smc.method import SMC, centres, sample
 from credibly.methods.smc.rounds import Earlier
 from credibly.methods.smc.survey import reference_for
 from credibly.methods.target import Target
-from credibly.modeling.tempering import power_of
 
 _FEWEST_DRAWS, _PROBED = 512, 64
 
@@ -51,8 +50,6 @@ def update(
 
     check_is_bayesian(first.result, "update", "Fit all the rows again with the same options.")
     old, growth = first.result, appended(model, new_rows)
-    if power_of(growth.after) != power_of(model):  # a NumPyro model is built anew
-        growth = growth._replace(after=growth.after.tempered(power_of(model)))
     if old.origin is None and old.record.get("rows") not in (None, rows := row_count(model)):
         raise InputError(
             f"The file holds a posterior of {old.record['rows']:,} rows, and the model has "

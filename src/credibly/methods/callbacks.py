@@ -15,7 +15,7 @@ class Callbacks:
 
     def __init__(self) -> None:
         self._lock, self._is_lenient = threading.Lock(), False
-        self._error: Exception | None = None
+        self._error: BaseException | None = None
 
     def call(
         self, function: Callable[..., Sequence[Any]], shapes: Sequence[Any], *arguments: Any
@@ -29,13 +29,13 @@ class Callbacks:
                 if self._error is None:
                     with jax.enable_x64(), np.errstate(all="ignore"):
                         results = function(*(np.asarray(buffer).copy() for buffer in buffers))
-            except Exception as error:
-                self._error = None if self._is_lenient else error
+            except BaseException as error:
+                self._error = None if self._is_lenient and isinstance(error, Exception) else error
             for output, result in zip(outputs, results, strict=True):
                 np.asarray(output)[...] = result
 
         types = [jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes]
-        return buffer_callback(fill, types)(*arguments)
+        return buffer_callback(fill, types, vmap_method="sequential")(*arguments)
 
     @contextmanager
     def running(self, *, lenient: bool) -> Iterator[None]:

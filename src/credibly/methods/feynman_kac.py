@@ -10,6 +10,8 @@ import jax
 import numpy as np
 from jax import lax
 
+from credibly.compiler.loops import running_sum
+
 
 class Reweighed(NamedTuple):
     """Populations after a step, with the particles of each along the last axis.
@@ -48,15 +50,11 @@ def systematic(weights: Any, count: int, offset: Any) -> Any:
     xp = weights.__array_namespace__()
     # On a CPU, XLA's own running sum and search take several times as long as plain loops.
     by_loops = xp is not np and jax.default_backend() == "cpu"
-    cumulative = _running_sum(weights) if by_loops else weights.cumsum()
+    cumulative = running_sum(weights) if by_loops else weights.cumsum()
     total = cumulative[-1]
     # Rounding must leave no mark to a weight of 0 at the end.
     ends = xp.where(cumulative < total, cumulative * (count / total) - offset, count)
     return _merged(ends, count) if by_loops else xp.searchsorted(ends, xp.arange(count), "right")
-
-
-def _running_sum(x: jax.Array) -> Any:
-    return lax.scan(lambda total, one: (total + one,) * 2, np.zeros((), x.dtype), x)[1]
 
 
 def _merged(ends: jax.Array, count: int) -> Any:

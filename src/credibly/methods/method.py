@@ -53,9 +53,9 @@ class Method(Protocol):
     def _solve(self, target: Target, run: Run) -> Result: ...
 
 
-def _plain(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {k if isinstance(k, str) else ", ".join(k): _plain(v) for k, v in value.items()}
+        return {k if isinstance(k, str) else ", ".join(k): plain_value(v) for k, v in value.items()}
     if isinstance(value, Method):
         return {value.name: plain(value)}
     if callable(value):
@@ -65,4 +65,4 @@ def _plain(value: Any) -> Any:
 
 def plain(method: Any) -> dict[str, Any]:
     """The options as JSON can hold them. A function is its name."""
-    return {field.name: _plain(getattr(method, field.name)) for field in fields(method)}
+    return {field.name: plain_value(getattr(method, field.name)) for field in fields(method)}

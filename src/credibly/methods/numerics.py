@@ -2,8 +2,9 @@
 
 import gc
 import os
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from enum import IntEnum
 
 import jax
@@ -14,7 +15,28 @@ from threadpoolctl import ThreadpoolController
 
 Floats = NDArray[np.float64]
 
-_blas = ThreadpoolController()
+
+class _OneBlasThread:
+    """The limit is the whole process's, so it lasts from the first of several fits to the last."""
+
+    def __init__(self) -> None:
+        self._blas, self._limit = ThreadpoolController(), ExitStack()
+        self._lock, self._fits = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._fits:
+                self._limit.enter_context(self._blas.limit(limits=1))
+            self._fits += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._fits -= 1
+            if not self._fits:
+                self._limit.close()
+
+
+_one_blas_thread = _OneBlasThread()
 
 
 class Stage(IntEnum):
@@ -41,7 +63,7 @@ def cores() -> int:
 @contextmanager
 def numerics() -> Iterator[None]:
     """BLAS's own threads would compete with the chains, and their number would affect rounding."""
-    with jax.enable_x64(), _blas.limit(limits=1), np.errstate(all="ignore"):
+    with jax.enable_x64(), _one_blas_thread, np.errstate(all="ignore"):
         yield
 
 

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import jax
+import numpy as np
+
 from credibly.common.options import with_options
 from credibly.errors import InputError, listed, unknown
 from credibly.methods.cavi.method import CAVI
@@ -13,6 +16,7 @@ from credibly.methods.mcmc.hmc import HMC
 from credibly.methods.mcmc.mala import MALA
 from credibly.methods.mcmc.metropolis import Metropolis
 from credibly.methods.mcmc.nuts import NUTS
+from credibly.methods.mcmc.program import STATISTICS
 from credibly.methods.mcmc.sampler import Sampler
 from credibly.methods.mcmc.ula import ULA
 from credibly.methods.method import Method
@@ -21,10 +25,11 @@ from credibly.methods.noisy.pseudo_marginal import PseudoMarginal
 from credibly.methods.simulation.method import ABC
 from credibly.methods.smc.method import SMC
 from credibly.methods.sparse.method import SparseGibbs
+from credibly.methods.tall.sampler import TallSampler
 from credibly.methods.tall.sghmc import SGHMC
 from credibly.methods.tall.sgld import SGLD
 from credibly.methods.tall.subsampling import Subsampling
-from credibly.methods.target import Target
+from credibly.methods.target import Target, check_room
 from credibly.methods.variational.laplace import MAP, Laplace
 from credibly.methods.variational.pathfinder import Pathfinder
 from credibly.methods.variational.svgd import SVGD
@@ -34,8 +39,14 @@ from credibly.modeling.protocols import (
     Density,
     Differentiable,
     Estimating,
+    LatentGaussian,
+    Simulating,
+    Unnormalized,
     is_intractable,
 )
+from credibly.modeling.rowwise import Rowwise
+from credibly.modeling.shrinkage import Shrinking
+from credibly.modeling.tracing import tracing
 
 _SAMPLERS = (NUTS, HMC, ChEES, MALA, ULA, Metropolis, Gibbs, SMC, SGLD, SGHMC, Subsampling)
 _APPROXIMATIONS = (MAP, Laplace, Pathfinder, VI, SVGD, INLA, EP, CAVI)
@@ -43,6 +54,14 @@ _WITHOUT_LIKELIHOOD = (PseudoMarginal, Exchange, ABC)
 METHODS: dict[str, Any] = {
     method.name: method
     for method in (*_SAMPLERS, SparseGibbs, *_APPROXIMATIONS, *_WITHOUT_LIKELIHOOD)
+}
+_WANTS: dict[Any, str] = {
+    Rowwise: "rows to take apart, as from_formula, from_likelihood and from_loss give",
+    LatentGaussian: "a model from from_formula",
+    Shrinking: "a model from models.sparse_regression",
+    Estimating: "an estimate of the likelihood, as from_estimator and from_state_space give",
+    Unnormalized: "a model from from_unnormalized",
+    Simulating: "a model from from_simulator",
 }
 
 
@@ -56,7 +75,8 @@ def configured(method: Any, options: dict[str, Any]) -> Method:
         raise InputError(
             f'method must be a name such as "nuts" or an object such as NUTS(), not {method!r}.'
         )
-    general = ["seed", "check", "progress", *["checkpoint"] * isinstance(method, Sampler | ABC)]
+    general = ["seed", "check", "progress", "shard"]
+    general += ["checkpoint"] * isinstance(method, Sampler | SMC | ABC)
     try:
         return with_options(method, options, general)
     except InputError as error:
@@ -83,45 +103,87 @@ def _objection(method: Any, target: Target) -> str | None:
     return None
 
 
+def _rows_have_gradient(model: Rowwise) -> bool:
+    """Judged by two rows, as the rest may be too many to trace."""
+    if isinstance(model, LatentGaussian):  # no code of the user's
+        return True
+    if getattr(model, "is_stepped", False):
+        return False
+    batch = [np.asarray(column[:2]) for column in model.columns()]
+    total = jax.jit(lambda position: model.evaluate_batch(position, batch).sum())
+    with tracing():
+        try:
+            total.eval_shape(model.centre())
+        except (TypeError, ValueError, IndexError):
+            return True  # the method explains what fails on a batch
+        try:
+            jax.eval_shape(jax.grad(total), model.centre())
+        except (ValueError, NotImplementedError):  # a while loop, or a callback
+            return False
+    return True
+
+
+def _takes_estimate(method: Any, model: Any) -> bool:
+    return isinstance(model, Estimating) and getattr(method, "_takes_estimates", False)
+
+
 def _suits(method: Any, target: Target) -> bool:
     if _objection(method, target):
         return False
     if method.needs is Differentiable:
         return target.has_gradient
     if method.needs is Density and is_intractable(target.model):
-        is_estimated = isinstance(target.model, Estimating) and not target.model.layout.lattices
-        return is_estimated and getattr(method, "_takes_estimates", False)
+        return _takes_estimate(method, target.model) and not target.model.layout.lattices
     if target.model.layout.lattices and not getattr(method, "_moves_discrete", False):
         return False
-    return isinstance(target.model, method.needs)
+    if not isinstance(target.model, method.needs):
+        return False
+    return not isinstance(method, TallSampler) or _rows_have_gradient(target.model)
+
+
+def _cause(method: Method, target: Target) -> str:
+    """Of a refusal, as a clause."""
+    model = target.model
+    if objection := _objection(method, target):
+        return f"as {objection}"
+    lacks_likelihood = is_intractable(model) and not _takes_estimate(method, model)
+    if lacks_likelihood and method.needs in (Density, Differentiable, Rowwise):
+        return "whose likelihood cannot be evaluated"
+    if method.needs in _WANTS and not isinstance(model, method.needs):
+        return f"as it needs {_WANTS[method.needs]}"
+    if lattices := model.layout.lattices:
+        return f"as {listed(map(repr, lattices))} {'are' if len(lattices) > 1 else 'is'} discrete"
+    return "which has no gradient"
+
+
+def _least_bytes(method: Any, target: Target) -> int:
+    """That its draws or particles take. Deterministic sites add more, once they are traced."""
+    if isinstance(method, CAVI) and isinstance(target.model, Conjugate):
+        return 0  # a position also holds each row's own variables, which are never drawn
+    draws = int(getattr(method, "draws", None) or 1)
+    if isinstance(method, SVGD):
+        draws = max(draws, int(method.particles or 0))
+    count = int(getattr(method, "chains", None) or 1) * draws
+    # A chain keeps statistics beside each draw, and any other method keeps its position.
+    beside = len(STATISTICS) if isinstance(method, Sampler) else target.size
+    return 8 * count * (target.size + beside)
 
 
 def check_suits(method: Method, target: Target) -> None:
-    """Raise unless the model offers what `method` needs."""
-    if _suits(method, target):
-        return
-    cause = ""
-    if objection := _objection(method, target):
-        cause = f", as {objection}"
-    elif is_intractable(target.model) and method.needs in (Density, Differentiable):
-        cause = ", whose likelihood cannot be evaluated"
-    elif lattices := target.model.layout.lattices:
-        cause = (
-            f", as {listed(map(repr, lattices))} {'are' if len(lattices) > 1 else 'is'} discrete"
+    """Raise unless the model offers what `method` needs, and its draws would have room."""
+    if not _suits(method, target):
+        suitable = [repr(name) for name, other in METHODS.items() if _suits(other(), target)]
+        raise InputError(
+            f"{method.name!r} cannot fit this model, {_cause(method, target)}. These can: "
+            f"{listed(suitable, len(METHODS))}."
         )
-    elif method.needs is Differentiable:
-        cause = ", which has no gradient"
-    suitable = [repr(name) for name, other in METHODS.items() if _suits(other, target)]
-    raise InputError(
-        f"{method.name!r} cannot fit this model{cause}. These can: "
-        f"{listed(suitable, len(METHODS))}."
-    )
+    check_room(_least_bytes(method, target))
 
 
 def usual_method(target: Target) -> str:
     if isinstance(target.model, Conjugate):
         return "cavi"
-    if isinstance(target.model, SparseGibbs.needs):
+    if isinstance(target.model, Shrinking):
         return SparseGibbs.name
     if is_intractable(target.model):
         return next(m.name for m in _WITHOUT_LIKELIHOOD if isinstance(target.model, m.needs))

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,9 @@ from credibly.compiler.graph import Graph
 from credibly.compiler.simplify import trace
 from credibly.errors import InputError
 from credibly.methods.callbacks import Callbacks
-from credibly.methods.evaluator import Evaluator, by_differences
+from credibly.methods.evaluator import Evaluate, Evaluator, by_differences
 from credibly.methods.numerics import Floats, collector_paused
+from credibly.methods.spread.team import current_team
 from credibly.modeling.protocols import Density, Opaque, is_intractable, total, traced_part
 from credibly.modeling.tracing import tracing
 
@@ -37,6 +38,17 @@ def check_room(size: float) -> None:
         )
 
 
+@runtime_checkable
+class Remote(Protocol):
+    """A model whose likelihood is a call to other processes, so its graph does not show these."""
+
+    work: float
+    may_stall: bool
+
+    def in_batches(self, evaluate: Evaluate) -> Evaluate:
+        """The same function, with one call for all positions."""
+
+
 class Target:
     """The density to draw from, or the prior of an intractable model. It is traced when needed.
 
@@ -51,6 +63,10 @@ class Target:
         self.callbacks = Callbacks()
         if self.size == 0:
             raise InputError("The model has no parameter to infer: every site is observed.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a worker, which traces it again."""
+        return partial(Target, natural=self._natural), (self.model,)
 
     @cached_property
     def _traced(self) -> tuple[Graph, list[str]]:
@@ -132,12 +148,14 @@ class Target:
     @cached_property
     def work(self) -> float:
         """The cost of one gradient, in additions."""
-        return sum(operations(self.gradient.nodes).values())
+        hidden = self.model.work if isinstance(self.model, Remote) else 0
+        return sum(operations(self.gradient.nodes).values()) + hidden
 
     @cached_property
     def may_stall(self) -> bool:
         """Whether that cost depends on the position without limit, as an ODE solver's does."""
-        return "while" in operations(self.gradient.nodes)
+        is_hidden = isinstance(self.model, Remote) and self.model.may_stall
+        return is_hidden or "while" in operations(self.gradient.nodes)
 
     @cached_property
     def variables(self) -> dict[str, jax.ShapeDtypeStruct]:
@@ -163,8 +181,9 @@ class Target:
         check_room(draws * self.draw_bytes)
 
     @cached_property
-    def evaluator(self) -> Evaluator:
-        return Evaluator(self.gradient if self.has_gradient else self._flat)
+    def evaluator(self) -> Evaluate:
+        evaluator = Evaluator(self.gradient if self.has_gradient else self._flat)
+        return self.model.in_batches(evaluator) if isinstance(self.model, Remote) else evaluator
 
     def evaluate(self, positions: Floats) -> tuple[Floats, Floats]:
         """The log density and gradient at each position; `-inf` where either is not finite.
@@ -180,10 +199,15 @@ class Target:
         self.evaluations += len(positions)
         found = self.evaluator(positions)[0]
         if isinstance(self.model, Opaque):
-            values = self.constrain(positions)
-            for n in np.flatnonzero(np.isfinite(found)):
-                found[n] += self.model.log_density({k: v[n] for k, v in values.items()})
+            usable = np.isfinite(found)
+            found[usable] += current_team().divided(self._in_python, positions[usable], 1)[:, 0]
         return np.where(np.isfinite(found), found, -np.inf)
+
+    def _in_python(self, positions: Floats) -> Floats:
+        assert isinstance(self.model, Opaque)
+        values = self.constrain(positions)
+        each = ({k: v[n] for k, v in values.items()} for n in range(len(positions)))
+        return np.array([[self.model.log_density(params)] for params in each])
 
     @cached_property
     def constrain(self) -> "Constrainer":

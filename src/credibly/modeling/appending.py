@@ -99,6 +99,7 @@ def _of_numpyro(model: NumPyroModel, new_rows: Any) -> Growth:
         raise InputError(f"The model fails with new_rows. {advice} It says: {error}") from error
     if not (has_grown or (grown and model._has_factors)):
         raise InputError(f"new_rows add no observation. {advice}")
+    after.power = model.power
     return Growth(
         model if [*after.layout.shapes.items()] == [*model.layout.shapes.items()] else None, after
     )

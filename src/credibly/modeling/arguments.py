@@ -1,8 +1,7 @@
 """Checks of the arguments that the constructors share."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -10,8 +9,6 @@ import numpy as np
 
 from credibly.errors import InputError
 
-_PANDAS_MARKS: tuple[str, ...] = ("Series", "DataFrame", "__array__", "dtype: ")
-_LIST_MARKS = ("'list'", "non-tuple sequence")
 _BLOCK_NUMBERS = 2**17
 
 
@@ -57,29 +54,18 @@ def as_numbers(what: str, value: Any) -> Any:
     return array
 
 
-@contextmanager
-def blaming_containers(arguments: Mapping[str, Any]) -> Iterator[None]:
-    """Names the list or pandas object among `arguments` when an error bears its mark.
-
-    They are not converted, as that could change the model: `Series.std` is not `ndarray.std`.
-    """
-    try:
-        yield
-    except (TypeError, IndexError) as error:
-        for name, argument in arguments.items():
-            kind = type(argument)
-            if kind.__module__.startswith("pandas"):
-                marks, fix = _PANDAS_MARKS, ".to_numpy() on it or its columns"
-            elif kind is list:
-                marks, fix = _LIST_MARKS, "np.asarray on it"
-            else:
-                continue
-            if any(mark in str(error) for mark in marks):
-                raise InputError(
-                    f"{name} is a {kind.__name__}, which JAX cannot compute with. Call {fix}, and "
-                    f"use jax.numpy on anything that depends on a parameter. JAX says: {error}"
-                ) from error
-        raise
+def finite(what: str, value: Any) -> Any:
+    """A copy in float64, with each column in one piece. `what` opens any error."""
+    array = np.array(as_numbers(what, value), np.float64, order="F")
+    if not array.size:
+        raise InputError(f"{what} is empty. Give at least one value.")
+    if not (is_finite := np.isfinite(array)).all():
+        place = np.argwhere(~np.atleast_1d(is_finite))[0]
+        raise InputError(
+            f"{what} has a missing or infinite value in row {place[0]} (counting from 0). Drop "
+            "that row, or fill it."
+        )
+    return array
 
 
 def checksum(data: Any) -> int:

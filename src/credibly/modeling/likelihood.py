@@ -16,7 +16,7 @@ from credibly.modeling.precision import upcast, warn_of_lost_precision
 from credibly.modeling.priors import PriorModel
 from credibly.modeling.protocols import Draws, Evaluation, Observations, Term
 from credibly.modeling.supports import constrain_all
-from credibly.modeling.tempering import check_power
+from credibly.modeling.tempering import raised
 
 LogLikelihood = Callable[[dict[str, Any], dict[str, Any]], Any]
 
@@ -60,7 +60,7 @@ class RowModel(PriorModel):
     def tempered(self, alpha: float) -> Self:
         """A copy whose likelihood is raised to the power `alpha`."""
         model = copy(self)
-        model.power *= check_power(alpha)
+        model.power = raised(self.power, alpha)
         return model
 
     def with_data(self, data: Mapping[str, Any]) -> Self:
@@ -94,11 +94,9 @@ class LikelihoodModel(RowModel):
     """See `from_likelihood`."""
 
     def evaluate(self, position: jax.Array) -> Evaluation:
-        return self._evaluate(position, self.arrays(), 1.0)
-
-    def evaluate_rows(self, position: jax.Array, rows: jax.Array) -> Evaluation:
-        data = {k: jnp.asarray(v)[rows] for k, v in self.arrays().items()}
-        return self._evaluate(position, data, self.row_count / len(rows))
+        (terms, params), data = self.evaluate_prior(position), self.arrays()
+        rows = self.power * self._of_rows(params, data)
+        return Evaluation([*terms, Term(self._argument, rows, data)], params)
 
     def columns(self) -> list[NDArray[Any]]:
         return [np.asarray(column) for column in _columns(self._data).values()]
@@ -106,11 +104,6 @@ class LikelihoodModel(RowModel):
     def evaluate_batch(self, position: jax.Array, batch: Sequence[Any]) -> jax.Array:
         params = constrain_all(self.layout, self._supports, position).values
         return self.power * self._of_rows(params, dict(zip(self._data, batch, strict=True)))
-
-    def _evaluate(self, position: jax.Array, data: dict[str, Any], weight: float) -> Evaluation:
-        terms, params = self.evaluate_prior(position)
-        rows = weight * self.power * self._of_rows(params, data)
-        return Evaluation([*terms, Term(self._argument, rows, data)], params)
 
     def _of_rows(self, params: Mapping[str, Any], data: dict[str, Any]) -> jax.Array:
         return jnp.asarray(self._called(params, data))

@@ -199,17 +199,6 @@ class Hierarchical(Protocol):
 
 
 @runtime_checkable
-class Subsampling(Protocol):
-    """A likelihood that some of its rows estimate without bias."""
-
-    @property
-    def row_count(self) -> int: ...
-
-    def evaluate_rows(self, position: jax.Array, rows: jax.Array) -> Evaluation:
-        """As `evaluate`, with `rows` standing for all."""
-
-
-@runtime_checkable
 class LatentGaussian(Protocol):
     """A normal field, of which each row's likelihood sees one linear function."""
 
@@ -291,6 +280,19 @@ def one_number_per_row(values: Any, rows: int) -> Any:
     """For `Observations.values`. If a row has several numbers, their order matters to it."""
     table = values.reshape(rows, -1)
     return table @ np.sqrt(np.arange(1, table.shape[1] + 1))
+
+
+def row_namer(shapes: Mapping[str, tuple[int, ...]]) -> Callable[[int], str]:
+    """For `Observations.name_row`, if the rows are those of several variables, end to end."""
+    starts = np.cumsum([0, *map(prod, shapes.values())])
+
+    def name_row(row: int) -> str:
+        which = int(np.searchsorted(starts, row, side="right")) - 1
+        name, shape = list(shapes.items())[which]
+        index = tuple(map(int, np.unravel_index(row - starts[which], shape or (1,))))
+        return f"row {index[0] if len(index) == 1 else index} of {name} (counting from 0)"
+
+    return name_row
 
 
 @runtime_checkable

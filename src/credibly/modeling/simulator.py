@@ -1,5 +1,6 @@
 """A model that can only be simulated."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,9 +11,11 @@ from numpy.typing import NDArray
 
 from credibly.common.options import check_flag
 from credibly.errors import InputError, listed
+from credibly.modeling import replicates
 from credibly.modeling.arguments import check_function
 from credibly.modeling.precision import upcast
 from credibly.modeling.priors import PriorModel
+from credibly.modeling.protocols import Draws
 from credibly.modeling.summaries import Summarizer, flattened, skeleton
 
 Simulate = Callable[[dict[str, Any], Any], Any]
@@ -31,6 +34,7 @@ class SimulatorModel(PriorModel):
         jittable: bool,
     ) -> None:
         check_function(simulate, "simulate")
+        _check_signature(simulate)
         if summary is not None:
             check_function(summary, "summary")
         check_flag("jittable", jittable)
@@ -42,6 +46,36 @@ class SimulatorModel(PriorModel):
         like = skeleton(value)
         self.observed_summary = _checked(value, like, self.has_summary)
         self.summarize = Summarizer(summary, like, len(self.observed_summary))
+
+    def __repr__(self) -> str:
+        size = self.summarize.size
+        compared = f"{size:,} number{'s' * (size > 1)} of the data"
+        if self.has_summary:
+            compared = f"{size:,} summar{'ies' if size > 1 else 'y'}"
+        return f"<simulator of {listed(self.layout.shapes)}, compared by {compared}>"
+
+    def predict(self, draws: Draws, new_data: Any, mean: bool, rng: np.random.Generator) -> Any:
+        if new_data is not None or mean:
+            raise InputError(
+                "A simulator predicts only whole data sets like the observed one. Call predict() "
+                "with no new_data and no kind."
+            )
+        make = replicates.in_jax if self.jittable else replicates.in_python
+        return make(self.simulate, draws, rng)
+
+
+def _check_signature(simulate: Simulate) -> None:
+    try:
+        signature = inspect.signature(simulate, follow_wrapped=False)
+    except (TypeError, ValueError):  # a compiled function may have none
+        return
+    try:
+        signature.bind("params", "rng")
+    except TypeError:
+        raise InputError(
+            f"simulate must take (params, rng), and takes {signature}. Wrap it, as in "
+            "lambda params, rng: simulate(**params, rng=rng)."
+        ) from None
 
 
 def _summarized(summary: Summary, observed: Any, jittable: bool) -> Any:

@@ -1,6 +1,6 @@
 """Map free coordinates onto a parameter's support."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -23,15 +23,17 @@ def bijection(name: str, support: Any) -> Any:
         ) from None
 
 
-def constrain(name: str, support: Any, free: Any) -> tuple[Any, Any]:
-    """The value on `support`, and the log of the Jacobian's determinant."""
+def constrain(
+    name: str, support: Any, free: Any, summed: Callable[[Any], Any] = jnp.sum
+) -> tuple[Any, Any]:
+    """The value on `support`, and the log of the Jacobian's determinant, `summed` over entries."""
     if lattice := lattice_of(name, support):
         point, slopes = lattice.spread_out(free)
         value = jnp.floor(point).astype(int)
-        return value, jnp.sum(slopes) + jnp.sum(jnp.where(support(value), 0.0, -jnp.inf))
+        return value, summed(slopes) + summed(jnp.where(support(value), 0.0, -jnp.inf))
     transform = bijection(name, support)
     value = transform(free)
-    return value, jnp.sum(transform.log_abs_det_jacobian(free, value))
+    return value, summed(transform.log_abs_det_jacobian(free, value))
 
 
 def release(name: str, support: Any, value: Any) -> Any:

@@ -3,6 +3,16 @@
 from typing import Any
 
 from credibly.errors import InputError, listed
+from credibly.modeling.arguments import finite
+
+
+def table_of(what: str, x: Any) -> Any:
+    """Finite numbers as `(row, column)`."""
+    if (table := finite(what, x)).ndim not in (1, 2):
+        raise InputError(
+            f"{what} must have the shape (rows,) or (rows, columns), not {table.shape}."
+        )
+    return table.reshape(len(table), -1)
 
 
 def labels_of(table: Any) -> list[Any] | None:

@@ -107,6 +107,6 @@ def topics(counts: Any, topics: int) -> Topics:
     Args:
         counts: Documents by words: an array, a SciPy sparse matrix, or a DataFrame whose columns
             name the words. It is copied.
-        topics: How many.
+        topics: The number of topics.
     """
     return Topics(counts, topics)

@@ -14,12 +14,11 @@ from credibly.modeling.nodes.distributions import (
     MultivariateNormal,
     Wishart,
 )
-from credibly.modeling.nodes.expressions import finite
 from credibly.modeling.nodes.families import Array, InvertedGamma
 from credibly.modeling.nodes.graph import Graph
-from credibly.modeling.nodes.model import RowModel, graph_of
+from credibly.modeling.nodes.model import IndependentRows, graph_of
 from credibly.modeling.protocols import Axes, Draws, Observations, one_number_per_row
-from credibly.models.columns import check_width, in_order, labels_of
+from credibly.models.columns import check_width, in_order, labels_of, table_of
 
 # The second is small, so that it does not inflate clusters that are tight beside their distances.
 _SD_OF_MEANS, _PRIOR_VARIANCE = 3.0, 0.02
@@ -27,9 +26,7 @@ _MOST_STATISTICS, _MOST_COLUMNS = 1e9, 200
 
 
 def _table(what: str, x: Any) -> Array:
-    if (table := finite(what, x)).ndim not in (1, 2):
-        raise InputError(f"{what} must have the shape (rows,) or (rows, columns): {table.shape}.")
-    rows, columns = (table := table.reshape(len(table), -1)).shape
+    rows, columns = (table := table_of(what, x)).shape
     if columns > _MOST_COLUMNS or rows * columns**2 / 2 > _MOST_STATISTICS:
         raise InputError(
             f"{what} has {rows:,} rows of {columns:,} columns. Full covariances allow "
@@ -39,7 +36,7 @@ def _table(what: str, x: Any) -> Array:
     return table
 
 
-class GaussianMixture(RowModel):
+class GaussianMixture(IndependentRows):
     """Its nodes see each column centred and scaled, so the priors follow the data's units."""
 
     def __init__(self, x: Any, components: int) -> None:
@@ -112,6 +109,6 @@ def gaussian_mixture(x: Any, components: int) -> GaussianMixture:
 
     Args:
         x: An array `(rows,)` or `(rows, columns)`, or a DataFrame of numbers. It is copied.
-        components: How many. Those that the data do not need get weights near 0.
+        components: Their number. Those that the data do not need get weights near 0.
     """
     return GaussianMixture(x, components)

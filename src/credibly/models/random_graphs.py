@@ -93,7 +93,7 @@ def ergm(
     Args:
         edges: Pairs of nodes; or a table or a file's path, with the columns `from` and `to`; or a
             networkx graph; or a square matrix of 0 and 1.
-        terms: Of `"edges"`, `"two_stars"` and `"triangles"`. They name the parameters.
+        terms: Any of `"edges"`, `"two_stars"` and `"triangles"`. They name the parameters.
         nodes: All nodes, or their number, if some have no tie.
         prior: A NumPyro distribution for any term, in place of `Normal(0, 5)`.
     """

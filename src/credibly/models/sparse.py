@@ -10,12 +10,12 @@ from numpyro import distributions as dist
 
 from credibly.common.options import check_positive
 from credibly.errors import InputError
-from credibly.modeling.nodes.expressions import finite
+from credibly.modeling.arguments import finite
 from credibly.modeling.protocols import Axes, Draws, Evaluation, Layout, Observations, Term
 from credibly.modeling.shrinkage import Array, Shrinkage
-from credibly.modeling.tempering import check_power
-from credibly.models.columns import check_width, in_order, labels_of
-from credibly.models.sparse_columns import Standardised, centre_and_spread, table_of
+from credibly.modeling.tempering import raised
+from credibly.models.columns import check_width, in_order, labels_of, table_of
+from credibly.models.sparse_columns import Standardised, centre_and_spread
 
 _FEWEST_ROWS, _MOST_WORK, _MOST_COLUMNS = 3, 1e10, 50_000
 _LEAST_NOISE = 1e-5  # beside the sd of y; with less, the sampler's factorisation has no digits left
@@ -97,7 +97,7 @@ class SparseRegression:
 
     def tempered(self, alpha: float) -> "SparseRegression":
         """A copy whose likelihood is raised to the power `alpha`."""
-        temperature, problem = 2 / (self.power * check_power(alpha)), self.shrinkage
+        temperature, problem = 2 / raised(self.power, alpha), self.shrinkage
         model = SparseRegression(
             self._x, self._y, self._sigma, temperature, problem.tau, problem.df
         )

@@ -1,20 +1,11 @@
 """The columns of a sparse regression, free of their units and of repeats."""
 
-from typing import Any
-
 import numpy as np
 
 from credibly.errors import InputError
-from credibly.modeling.nodes.expressions import finite
 from credibly.modeling.shrinkage import Array
 
 _ROUNDING, _DIGITS = 1e-13, 9
-
-
-def table_of(what: str, x: Any) -> Array:
-    if (table := finite(what, x)).ndim not in (1, 2):
-        raise InputError(f"{what} must have the shape (rows, columns), not {table.shape}.")
-    return table.reshape(len(table), -1)
 
 
 def centre_and_spread(x: Array) -> tuple[Array, Array]:

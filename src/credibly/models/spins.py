@@ -72,7 +72,7 @@ def ising(
 
     Args:
         grid: Rows and columns of -1 and 1, or of 0 and 1, or of booleans.
-        field: Whether there is one. Without it, neither value is favoured.
+        field: Whether `field` is a parameter. Without it, neither value is favoured.
         prior: A NumPyro distribution for `coupling` or `field`, in place of `Normal(0, 1)`.
     """
     check_flag("field", field)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from credibly.common.atomic import replacing
+from credibly.common.formats import likeness
 from credibly.common.options import as_path
 from credibly.errors import InputError
 
@@ -64,11 +65,11 @@ class Learner(ABC):
             content = file.read_bytes()
         except OSError as error:
             raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
-        return cls._restored(content, str(file))
+        return cls._restored(content, str(file), likeness(content))
 
     @classmethod
-    def _restored(cls, text: str | bytes, source: str) -> Self:
-        document = _document(text, source)
+    def _restored(cls, text: str | bytes, source: str, hint: str = "") -> Self:
+        document = _document(text, source, hint)
         try:
             learner = _kinds()[document["learner"]](**document["settings"])
             for name in learner._stored:
@@ -88,12 +89,12 @@ def _kinds() -> dict[str, type[Learner]]:
     return {kind.__name__: kind for kind in Learner.__subclasses__()}
 
 
-def _document(text: str | bytes, source: str) -> dict[str, Any]:
+def _document(text: str | bytes, source: str, hint: str) -> dict[str, Any]:
     try:
         document = json.loads(text)
     except (ValueError, RecursionError):
         raise InputError(
-            f"{source} is not JSON: it is cut short, or is no saved learner. Give what a "
+            f"{source} is not JSON: it is cut short, or is no saved learner.{hint} Give what a "
             "learner's save() or to_json() wrote."
         ) from None
     if not isinstance(document, dict) or document.get("kind") != _KIND:

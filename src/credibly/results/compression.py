@@ -124,9 +124,8 @@ def quantised(result: Result, count: int, rng: np.random.Generator) -> Compresse
     for _ in range(_LLOYD_STEPS):
         cells, squares = _nearest(draws, centres)
         sizes = np.bincount(cells, minlength=count)
-        for empty in np.flatnonzero(
-            sizes == 0
-        ):  # it takes the worst served draw that can be spared
+        for empty in np.flatnonzero(sizes == 0):
+            # It takes the worst served draw that can be spared.
             moved = np.argmax(np.where(sizes[cells] > 1, squares, -1))
             sizes[cells[moved]] -= 1
             cells[moved], sizes[empty] = empty, 1

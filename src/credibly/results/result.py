@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from credibly.common.executors import Lent
 from credibly.modeling.protocols import Axes, Draws, Recipe
 
 
@@ -51,6 +52,7 @@ class Result:
         recipe: The model, if plain values can hold it.
         origin: Not stored.
         mixture: What the draws of a latent field came from, until they have been checked.
+        lent: Where it ran. Not stored.
     """
 
     method: str
@@ -63,6 +65,7 @@ class Result:
     recipe: Recipe | None = None
     origin: Origin | None = None
     mixture: Any = None
+    lent: Lent = field(default_factory=Lent, compare=False)
 
     @property
     def is_approximation(self) -> bool:

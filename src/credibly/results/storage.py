@@ -5,6 +5,7 @@ or has no place for: true names, order, types, labels, the verdict and the recor
 only the manifest and the raw arrays, so it does not depend on xarray's conventions for decoding.
 """
 
+import io
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -14,7 +15,8 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from credibly.common.atomic import replacing
+from credibly.common.atomic import check_writable, replacing
+from credibly.common.formats import OPENING_BYTES, likeness
 from credibly.errors import InputError
 from credibly.modeling.protocols import Axes, Recipe
 from credibly.results.datatree import group_names, to_datatree
@@ -64,6 +66,7 @@ def _storable(arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
 
 def write(path: Path, result: Result, verdict: Verdict) -> None:
     """Store a result whose axes are complete."""
+    check_writable(path)
     tree = to_datatree(
         replace(result, draws=_storable(result.draws), statistics=_storable(result.statistics))
     )
@@ -73,20 +76,23 @@ def write(path: Path, result: Result, verdict: Verdict) -> None:
         group.path: {name: {"fletcher32": True} for name, a in group.data_vars.items() if a.size}
         for group in tree.children.values()
     }
+    # HDF5 crashes the process after a write that failed, so it is kept away from the disk.
+    tree.to_netcdf(image := io.BytesIO(), engine="h5netcdf", encoding=checksums)
     with replacing(path) as scratch:
-        tree.to_netcdf(scratch, engine="h5netcdf", encoding=checksums)
+        scratch.write_bytes(image.getbuffer())
 
 
 def _check_signature(path: Path) -> None:
     try:
         with path.open("rb") as file:
-            signature = file.read(len(_HDF5_SIGNATURE))
+            opening = file.read(OPENING_BYTES)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if signature != _HDF5_SIGNATURE:
+    if not opening.startswith(_HDF5_SIGNATURE):
         raise InputError(
-            f"{path} is {'not a NetCDF-4 file' if signature else 'empty'}, so it holds no "
-            "posterior. Give a file written by Posterior.save or by `credibly fit --out`."
+            f"{path} is {'not a NetCDF-4 file' if opening else 'empty'}, so it holds no "
+            f"posterior.{likeness(opening)} Give a file written by Posterior.save or by "
+            "`credibly fit --out`."
         )
 
 

@@ -18,7 +18,9 @@ class Forecast:
         mean: `(step, dimension)`.
         cov: `(step, dimension, dimension)`.
         draws: Equally weighted paths `(draw, step, dimension)`, for anything that spans steps.
-        state_mean, state_cov, state_draws: The same of the state, which `state_cov` flattens.
+        state_mean: As `mean`, of the state.
+        state_cov: As `cov`, of the flattened state.
+        state_draws: As `draws`, of the state.
         is_exact: Whether the moments and intervals are exact, and not those of the draws.
     """
 

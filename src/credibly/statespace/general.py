@@ -23,6 +23,11 @@ class StateSpace:
     return a NumPyro distribution; JAX traces them, so `t` is an integer that can index an array
     but cannot decide an `if`. A state is a number or an array, of floats or of integers. Batch
     axes of a distribution stand for independent components.
+
+    Args:
+        initial: The distribution of the state at the first row. It gives a state's shape.
+        transition: Takes `(state, t)`, with the state at `t - 1`.
+        observation: Takes `(state, t)`, with the state at `t`.
     """
 
     initial: Distribution

@@ -109,10 +109,16 @@ def kalman_filter(model: LinearGaussian, y: Any) -> KalmanResult:
     Args:
         model: Its initial distribution is that of the state at the first row of `y`.
         y: `(time, dimension)` or `(time,)`. NaN means missing, also in part of a row.
+
+    Returns:
+        `mean` `(time, state)`, `cov` `(time, state, state)`, and the exact `log_likelihood`.
     """
     return _result(model, y, _filter_model, in_window)
 
 
 def kalman_smoother(model: LinearGaussian, y: Any) -> KalmanResult:
-    """Each state given all observations. The arguments are as for `kalman_filter`."""
+    """Each state given all observations.
+
+    The arguments, the result and the use under JAX's transformations are as for `kalman_filter`.
+    """
     return _result(model, y, _smooth_model, run)

@@ -8,7 +8,7 @@ from credibly.common.options import check_integer
 from credibly.methods.numerics import stream
 from credibly.statespace.forecasts import Forecast
 from credibly.statespace.kalman import check_sound, in_window, run
-from credibly.statespace.linear import LinearGaussian, Matrices, check_fits, check_times
+from credibly.statespace.linear import LinearGaussian, check_fits, check_times, matrices_at
 from credibly.statespace.recursion import Belief, rooted, updates
 from credibly.statespace.roots import cov_of
 from credibly.statespace.series import as_series
@@ -36,16 +36,12 @@ class KalmanStream:
     def cov(self) -> Any:
         return self._latest and cov_of(self._latest.root)
 
-    def _at(self, time: Any) -> Matrices:
-        arrays = (getattr(self._roots, name) for name in Matrices._fields)
-        return Matrices(*(array[time] if array.ndim == 3 else array for array in arrays))
-
     def _through(self, series: Any) -> tuple[Belief, Any]:
         check_fits(self._roots, series)
         check_times(self._roots, self.time + len(series))
         mean, root = self._roots.initial_mean, self._roots.initial_cov
         if self._latest:
-            transition, noise, *_ = self._at(self.time)
+            transition, noise, *_ = matrices_at(self._roots, self.time)
             mean, wide = transition @ self._latest.mean, [transition @ self._latest.root, noise]
             root = np.linalg.qr(np.hstack(wide).T).R.T
         matrices = self._roots.tree_flatten()[0][:-2]
@@ -71,9 +67,9 @@ class KalmanStream:
             return rng.standard_normal((*leading, self._draws, root.shape[-1])) @ root.mT
 
         states = [means[0] + noise(roots[0])]
-        for transition, root, *_ in map(self._at, times[1:]):
+        for transition, root, *_ in (matrices_at(self._roots, time) for time in times[1:]):
             states.append(states[-1] @ transition.T + noise(root))
-        *_, observation, root = self._at(times)
+        *_, observation, root = matrices_at(self._roots, times)
         rows = np.array(states) @ observation.mT + noise(root, steps)
         mean, cov = (observation @ means[..., None])[..., 0], cov_of(observation @ roots)
         of_states: tuple[Any, Any, Any] = means, cov_of(roots), np.stack(states, axis=1)

@@ -69,6 +69,14 @@ class LinearGaussian:
     A covariance may be singular, and a number or a vector stands for its diagonal. Each of the
     first four arguments may vary, as `(time, rows, columns)`; entry `t` then stands in the lines
     above, so entry 0 of the first two is not used. The attributes are arrays of the full shape.
+
+    Args:
+        transition: `(state, state)`, or a number.
+        transition_cov: Of the noise that each step adds to the state.
+        observation: `(dimension, state)`, or a vector if either size is 1.
+        observation_cov: Of the noise in a row of `y`.
+        initial_mean: Of the state at the first row. A number fills the vector.
+        initial_cov: Of that state. For an unknown start, give a large variance.
     """
 
     def __init__(
@@ -116,10 +124,16 @@ class LinearGaussian:
         return model
 
 
+def at_time(array: Any, time: Any) -> Any:
+    """Of a matrix that may vary. NumPy's stays NumPy's unless `time` is traced."""
+    if array.ndim < 3:
+        return array
+    return (jnp.asarray(array) if is_traced(time) else array)[time]
+
+
 def matrices_at(model: LinearGaussian, time: Any) -> Matrices:
     """Those that lead to the state at `time`, which may be traced, and observe it."""
-    arrays = (getattr(model, name) for name in Matrices._fields)
-    return Matrices(*(jnp.asarray(a)[time] if a.ndim == 3 else a for a in arrays))
+    return Matrices(*(at_time(getattr(model, name), time) for name in Matrices._fields))
 
 
 def check_times(model: LinearGaussian, times: int) -> None:

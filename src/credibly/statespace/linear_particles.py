@@ -10,16 +10,12 @@ from numpyro.distributions import Distribution, constraints
 from credibly.errors import InputError
 from credibly.statespace.dynamics import Dynamics, Filtering, Proposal
 from credibly.statespace.general import StateSpace
-from credibly.statespace.linear import LinearGaussian
+from credibly.statespace.linear import LinearGaussian, at_time
 from credibly.statespace.observed import Gaps, normal_marginal, without_missing
 from credibly.statespace.series import is_traced
 
 _NO_VARIANCE = 1e-12  # an eigenvalue of a correlation matrix
 _ROUNDING = 1e-9
-
-
-def _at(array: Any, t: Any) -> Any:
-    return jnp.asarray(array)[t] if array.ndim == 3 else array
 
 
 def _times(matrix: Any, vector: Any) -> Any:
@@ -52,7 +48,7 @@ class _Normal(Distribution):  # type: ignore[misc]
 
     def __init__(self, mean: Any, factors: tuple[Any, Any, Any], t: Any = 0) -> None:
         self._mean = mean
-        self._root, self._whitener, self._log_sds = (_at(factor, t) for factor in factors)
+        self._root, self._whitener, self._log_sds = (at_time(factor, t) for factor in factors)
         super().__init__(event_shape=jnp.shape(mean), validate_args=False)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
@@ -87,8 +83,8 @@ class LinearDynamics(Dynamics):
             )
         general = StateSpace(
             _Normal(model.initial_mean, first),
-            lambda state, t: _Normal(_times(_at(model.transition, t), state), moving, t),
-            lambda state, t: _Normal(_times(_at(model.observation, t), state), seeing, t),
+            lambda state, t: _Normal(_times(at_time(model.transition, t), state), moving, t),
+            lambda state, t: _Normal(_times(at_time(model.observation, t), state), seeing, t),
         )
         super().__init__(general, proposal)
 
@@ -100,11 +96,11 @@ class LinearDynamics(Dynamics):
 
         def move(t: Any, key: Any, state: Any, row: Any) -> list[Any]:
             ahead = self._transition(state, t)
-            return self._conditioned(ahead, _at(model.transition_cov, t), t, key, row)
+            return self._conditioned(ahead, at_time(model.transition_cov, t), t, key, row)
 
         def weigh(t: Any, _: Any, state: Any, row: Any) -> list[Any]:
-            mean = _times(_at(model.observation, t), state)
-            return [normal_marginal(mean, _at(model.observation_cov, t), row)]
+            mean = _times(at_time(model.observation, t), state)
+            return [normal_marginal(mean, at_time(model.observation_cov, t), row)]
 
         if self._is_exact:
             pieces = {
@@ -123,8 +119,8 @@ class LinearDynamics(Dynamics):
 
         The draw is one of the prior, moved by the Kalman gain times the error of a simulated row.
         """
-        matrix, seen = _at(self._linear.observation, t), ~jnp.isnan(row)
-        spread = matrix @ covariance @ matrix.T + _at(self._linear.observation_cov, t)
+        matrix, seen = at_time(self._linear.observation, t), ~jnp.isnan(row)
+        spread = matrix @ covariance @ matrix.T + at_time(self._linear.observation_cov, t)
         gain = jnp.linalg.solve(without_missing(spread, seen), seen[:, None] * matrix @ covariance)
         first, second = jax.random.split(key)
         drawn = prior.sample(first)

@@ -15,14 +15,15 @@ from credibly.modeling.precision import warn_of_lost_precision
 from credibly.modeling.priors import PriorModel
 from credibly.modeling.protocols import Draws, Evaluation, Term
 from credibly.modeling.seeds import SEEDS, key_of
-from credibly.modeling.tempering import check_power
+from credibly.modeling.tempering import raised
 from credibly.modeling.tracing import tracing
-from credibly.statespace.filtering import Model, log_estimate
+from credibly.statespace.filtering import log_estimate
 from credibly.statespace.general import StateSpace
 from credibly.statespace.linear import LinearGaussian, check_fits
 from credibly.statespace.paths import Request, path
 from credibly.statespace.score import log_likelihood
 from credibly.statespace.series import as_series
+from credibly.statespace.swarm import Model
 
 Build = Callable[[dict[str, Any]], Model]
 
@@ -101,7 +102,7 @@ class KalmanModel(SeriesModel):
         """A copy whose likelihood is raised to the power `alpha`. It predicts as this one does."""
         # No `LinearModel`, as the power of an unbiased estimate is biased.
         model = KalmanModel(self._build, self._prior, self._y)
-        model.power = self.power * check_power(alpha)
+        model.power = raised(self.power, alpha)
         return model
 
     def _fault(self, positions: Any) -> InputError | None:

@@ -6,11 +6,11 @@ import jax
 
 from credibly.errors import InputError
 from credibly.statespace.dynamics import Proposal
-from credibly.statespace.filtering import ParticleStream
 from credibly.statespace.forecasts import Forecast, of_draws
 from credibly.statespace.general import StateSpace
 from credibly.statespace.kalman_stream import KalmanStream
 from credibly.statespace.linear import LinearGaussian
+from credibly.statespace.particle_stream import ParticleStream
 from credibly.statespace.series import as_floats, is_traced
 
 
@@ -18,8 +18,14 @@ class OnlineFilter:
     """A filter that takes the rows as they arrive, in constant memory.
 
     It gives the numbers of `kalman_filter` for a `LinearGaussian`, and otherwise those of
-    `particle_filter`, whose arguments it takes. `particles` is also the number of a forecast's
-    draws.
+    `particle_filter`.
+
+    Args:
+        model: A `LinearGaussian` or a `StateSpace`.
+        particles: How many. For either kind of model it is also the number of a forecast's draws.
+        seed: A whole number or a JAX key.
+        proposal: As for `particle_filter`. A `LinearGaussian` takes none.
+        resample_below: The share of effective particles under which they are resampled.
     """
 
     def __init__(
@@ -49,17 +55,17 @@ class OnlineFilter:
 
     @property
     def mean(self) -> Any:
-        """Of the latest state; `None` before the first row."""
+        """The mean of the latest state; `None` before the first row."""
         return self._stream.mean
 
     @property
     def cov(self) -> Any:
-        """Of the latest state, flattened; `None` before the first row."""
+        """The covariance of the latest state, flattened; `None` before the first row."""
         return self._stream.cov
 
     @property
     def log_likelihood(self) -> float:
-        """Of all rows so far."""
+        """The log likelihood of all rows so far."""
         return self._stream.log_likelihood
 
     @property
@@ -77,13 +83,13 @@ class OnlineFilter:
         return self.extend(row.reshape(1, -1))
 
     def extend(self, y: Any) -> Self:
-        """Takes several rows."""
+        """Takes several rows, as `(time, dimension)` or `(time,)`, and returns the filter."""
         _refuse_tracers(y)
         self._stream.extend(y)
         return self
 
     def forecast(self, steps: int = 1) -> Forecast:
-        """Of the next `steps` rows. It changes nothing that the filter finds later."""
+        """The next `steps` rows, as `forecast` gives them. The filter stays as it is."""
         found = self._stream.forecast(steps)
         return found if isinstance(found, Forecast) else of_draws(*found)
 
@@ -105,5 +111,18 @@ def forecast(
     *,
     proposal: Proposal | None = None,
 ) -> Forecast:
-    """The `steps` rows that follow `y`, and their states. See `OnlineFilter`."""
+    """The rows that follow `y`, and their states. It is exact for a `LinearGaussian`.
+
+    Args:
+        model: A `LinearGaussian` or a `StateSpace`. What varies with time must cover the steps too.
+        y: `(time, dimension)` or `(time,)`. NaN means missing.
+        steps: How many rows to forecast.
+        particles: How many. For either kind of model it is also the number of draws.
+        seed: A whole number or a JAX key.
+        proposal: As for `particle_filter`.
+
+    Returns:
+        `mean` `(step, dimension)`, `cov`, `interval(level)`, and whole paths as `draws`; and of the
+        state `state_mean`, `state_cov` and `state_draws`.
+    """
     return OnlineFilter(model, particles, seed, proposal=proposal).extend(y).forecast(steps)

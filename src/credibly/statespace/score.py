@@ -39,7 +39,13 @@ def _outer(first: jax.Array, second: jax.Array) -> jax.Array:
 def _back(
     later: _Later, transition: Any, observation: Any, found: Update, link: Link | None
 ) -> tuple[_Later, dict[str, jax.Array]]:
-    """Over one row and the transition that follows it, with their shares of the gradient."""
+    """Over one row and the transition that follows it, with their shares of the gradient.
+
+    In Koopman and Shephard's letters, `later` is r and N, and the row's slope and curvature are u
+    and D. By Fisher's identity a matrix's share is the smoothed mean of its noise's score times
+    the state: r x' - N T P for the transition and u x' - K' (I - T' N T P) for the observation,
+    with x the smoothed mean, P the filtered covariance and K the gain.
+    """
     *_, gain, whitener, surprise = found
     slope, curvature = later.slope @ transition, transition.T @ later.curvature @ transition
     pulled = gain.T @ curvature

@@ -75,7 +75,15 @@ def particle_smoother(
     proposal: Proposal | None = None,
     resample_below: float = 0.5,
 ) -> ParticlePaths:
-    """One path of states for each particle, given all of `y`. See `particle_filter`."""
+    """One path of states for each particle, given all of `y`.
+
+    The arguments are as for `particle_filter`. The transition must have a density. It warns where
+    the paths pass through few particles, and it cannot be traced.
+
+    Returns:
+        The paths as `draws` `(draw, time, ...)`; their `mean`, `variance` and `ess`, with the time
+        first; and the filter's `log_likelihood`.
+    """
     with jax.enable_x64():
         swarm, series = Swarm(model, particles, seed, proposal, resample_below), as_series(y)
         numbers = 3 * len(series) * swarm.particles * (prod(swarm.dynamics.shape) + 1)

@@ -16,7 +16,7 @@ from credibly.results.result import Result
 from credibly.results.scalars import Scalars
 from credibly.trust.diagnostics import FEWEST_DRAWS
 from credibly.trust.discrepancy import Discrepancy, compare
-from credibly.trust.findings import NAMED, Finding, verdict_of
+from credibly.trust.findings import NAMED, Finding, heavy_tails, verdict_of
 from credibly.trust.modes import missed_mode, unbounded
 from credibly.trust.reference import Reference, Testimony, references, search
 from credibly.trust.unchecked import non_finite, unchecked
@@ -110,11 +110,7 @@ class Check:
             findings = [Finding(level, reason) for reason in self._faults(level, reference, found)]
         if found.heavy.any():
             names = listed(map(self._scalars.name, found.entries[found.heavy]), NAMED)
-            reason = (
-                f"The tails of {names} are heavy, so the median and the central 68% interval are "
-                "judged, not the mean and the sd."
-            )
-            findings.append(Finding("good", reason))
+            findings.append(heavy_tails(names))
         return findings
 
     def _references(self, patient: bool) -> Generator[Reference, None, None]:

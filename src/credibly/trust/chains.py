@@ -8,27 +8,18 @@ from numpy.typing import NDArray
 from credibly.errors import listed
 from credibly.results.result import Result
 from credibly.results.scalars import Scalars
+from credibly.trust import dynamics
 from credibly.trust.diagnostics import FEWEST_DRAWS, Floats
-from credibly.trust.findings import NAMED, Finding, verdict_of
-from credibly.trust.modes import missed_mode, remedy_for_modes, unbounded
-from credibly.trust.precision import measure
-from credibly.trust.unchecked import non_finite
+from credibly.trust.findings import NAMED, Finding, heavy_tails, more_draws, verdict_of
+from credibly.trust.modes import UNSEARCHED, missed_mode, remedy_for_modes, unbounded
+from credibly.trust.precision import brokenness, measure
 from credibly.verdict import TOLERANCE, Level, Verdict
 
 # `docs/verdict.md` gives the reason for each.
 _FEWEST_ESS, _ESS_TO_STOP = 400, 1000
 _MOST_R_HAT, _MOST_R_HAT_OF_MANY, _MANY, _BAD_R_HAT = 1.01, 1.02, 100, 1.1
-_MOST_DIVERGENT, _BAD_DIVERGENT, _HOPELESS_DIVERGENT = 0.0025, 0.1, 0.2
 _FAR_R_HAT, _PATIENCE, _DRAWS_TO_FORGET = 1.3, 4000, 64
-_LEAST_ENERGY_FRACTION = 0.3
-_MOST_SATURATED = 0.1
-_MOST_ROUNDING, _BAD_ROUNDING = 0.1, 1.0
 _CONFIDENCE = 0.99
-_OPENING = 10  # draws
-
-_REPARAMETERISE = (
-    "Write hierarchical effects in non-centred form (mu + tau * z), or give scales tighter priors"
-)
 
 
 class Examination:
@@ -36,7 +27,7 @@ class Examination:
 
     def __init__(self, result: Result) -> None:
         nested = result.nested()
-        self.result, self._scalars, self._statistics = result, Scalars(nested), nested.statistics
+        self.result, self._nested, self._scalars = result, nested, Scalars(nested)
         self._r_hat = "R-hat" if nested is result else "nested R-hat"
         self._total = self._scalars.chains * self._scalars.draws
         self._error: float | None = None
@@ -54,7 +45,7 @@ class Examination:
     @property
     def needs_shorter_steps(self) -> bool:
         """Whether divergences spoil the verdict, and are not so many that nothing would help."""
-        return _MOST_DIVERGENT < self.result.statistics["diverging"].mean() < _HOPELESS_DIVERGENT
+        return dynamics.needs_shorter_steps(self.result)
 
     @property
     def suspects_modes(self) -> bool:
@@ -84,12 +75,8 @@ class Examination:
         return bool(np.isnan(self._precision.diagnostics.ess_bulk).any())
 
     @property
-    def _ess(self) -> Floats:
-        return np.fmin(self._precision.diagnostics.ess_bulk, self._precision.diagnostics.ess_tail)
-
-    @property
     def _lowest_ess(self) -> float:
-        return float(np.nanmin(self._ess, initial=np.inf))
+        return float(np.nanmin(self._precision.ess, initial=np.inf))
 
     def _names(self, failing: NDArray[np.bool_], badness: Floats) -> str:
         """The worst of the failing entries. Others may fail that were not examined closely."""
@@ -105,8 +92,11 @@ class Examination:
         findings = list(self._failure())
         if len(precision.entries):
             self._error = precision.largest_error(0.5)
-            findings += [*self._mixing(), *self._geometry(), *self._modes(), *self._beyond()]
-            findings += [*self._rounding(), *self._memory()]
+            findings += self._mixing()
+            findings += dynamics.divergences(self._nested, precision.entries)
+            findings += dynamics.energy(self._nested, is_ample=self._lowest_ess >= _ESS_TO_STOP)
+            findings += [*self._modes(), *unbounded(self.result), *dynamics.low_start(self.result)]
+            findings += [*dynamics.rounding(self.result), *self._memory()]
         elif self._is_certain:
             findings += self._modes()
         if all(finding.level == "good" for finding in findings):
@@ -134,13 +124,8 @@ class Examination:
         )
 
     def _failure(self) -> Iterator[Finding]:
-        broken = self._precision.broken
-        ever_finite = [np.isfinite(v).any(axis=(1, 2)) for v in self._scalars.blocks(broken)]
-        if len(broken) and not np.concatenate(ever_finite).any() and len(self._precision.entries):
-            names = listed((self._scalars.name(n) for n in broken), NAMED)
-            yield Finding("good", f"{names}: infinite or NaN in every draw, and so not judged.")
-        elif len(broken):
-            yield Finding("bad", non_finite([self._scalars.name(n) for n in broken]), lasting=True)
+        if broken := brokenness(self._scalars, self._precision):
+            yield broken
         elif not (len(self._precision.entries) or self._is_certain):
             reason = "No chain ever moved. Check that the density is smooth and its gradient right."
             yield Finding("bad", reason, lasting=True)
@@ -160,7 +145,7 @@ class Examination:
                 f"that can swap, or {remedy_for_modes(self.result)}.",
             )
         elif self._lowest_ess < _FEWEST_ESS:
-            names = self._names(self._ess < _FEWEST_ESS, -self._ess)
+            names = self._names(precision.ess < _FEWEST_ESS, -precision.ess)
             yield Finding(
                 level,
                 f"The effective sample size of {names} is as low as {self._lowest_ess:.0f}, and "
@@ -181,59 +166,11 @@ class Examination:
 
     @property
     def _more_draws(self) -> str:
-        if self.result.record.get("options", {}).get("draws") or self._is_interrupted:
-            return "Draw more, or leave draws unset to run until there are enough."
-        return "Raise max_evaluations, or reparameterise the model."
-
-    @property
-    def _is_interrupted(self) -> bool:
-        return bool(self.result.record.get("interrupted"))
-
-    def _geometry(self) -> Iterator[Finding]:
-        statistics = self._statistics
-        if count := int(statistics["diverging"].sum()):
-            share, opening = count / self._total, f"{count:,} of {self._total:,} draws diverged"
-            if share <= _MOST_DIVERGENT:
-                yield Finding("good", f"{opening}, which is too few to matter.")
-            else:
-                accept = 0.999 if statistics["acceptance_rate"].mean() > 0.98 else 0.99
-                has_option = "target_accept" in self.result.record.get("options", ["target_accept"])
-                caution = f"; or set target_accept={accept}" if has_option else ""
-                yield Finding(
-                    "bad" if share > _BAD_DIVERGENT else "doubtful",
-                    f"{opening}{self._where(statistics['diverging'])}, so the chains may miss part "
-                    f"of the posterior. {_REPARAMETERISE}; declare any hard limit as a support"
-                    f"{caution}.",
-                    lasting=share > 2 * _MOST_DIVERGENT,
-                )
-        energy = statistics["energy"]  # NaN from a kernel without momentum, which passes
-        fraction = np.median((np.diff(energy) ** 2).mean(axis=1) / energy.var(axis=1))
-        if fraction < _LEAST_ENERGY_FRACTION:
-            yield Finding(
-                "doubtful",
-                f"The chains move slowly between levels of density (E-BFMI {fraction:.2f}, below "
-                f"{_LEAST_ENERGY_FRACTION}), as in a funnel. {_REPARAMETERISE}.",
-                lasting=self._lowest_ess >= _ESS_TO_STOP,
-            )
-
-    def _where(self, marked: NDArray[np.bool_]) -> str:
-        """Names the entry whose marked draws lie most to one side of its median."""
-        entries = self._precision.entries
-        above = [
-            (values[:, marked] > np.median(values, axis=(1, 2))[:, None]).mean(axis=1)
-            for values in self._scalars.blocks(entries)
-        ]
-        lean = np.concatenate(above) - 0.5
-        worst = np.argmax(np.abs(lean))
-        if abs(lean[worst]) < max(0.2, 1.5 / np.sqrt(marked.sum())):
-            return ""
-        side = "large" if lean[worst] > 0 else "small"
-        return f", mostly where {self._scalars.name(entries[worst])} is {side}"
+        return more_draws(self.result.record)
 
     def _modes(self) -> Iterator[Finding]:
         if self.result.missed_modes is None:
-            reason = "The run was interrupted before its search for other modes. Let it finish."
-            yield Finding("doubtful", reason, lasting=True)
+            yield UNSEARCHED
             return
         varying = self._precision.entries
         stuck = np.setdiff1d(np.flatnonzero(self._scalars.are_discrete), varying)
@@ -244,20 +181,6 @@ class Examination:
             self._has_missed_mode = not all(mode.is_neck for mode in self.result.missed_modes)
             self._error = max(self._error or 0.0, missed[1])
             yield missed[0]
-
-    def _beyond(self) -> Iterator[Finding]:
-        yield from unbounded(self.result)
-        # More draws would dilute such a start until it passed for a heavy tail.
-        log_densities = self.result.statistics["lp"]
-        low, middle, high = np.quantile(log_densities, [0.25, 0.5, 0.75])
-        if log_densities[:, :_OPENING].mean(axis=1).min() < middle - 10 - 4 * (high - low):
-            yield Finding(
-                "doubtful",
-                "A chain began far below the density that the chains reached later, so its first "
-                "draws may be wrong. The posterior has minor modes: rule them out with tighter "
-                "priors, or try another seed.",
-                lasting=True,
-            )
 
     def _memory(self) -> Iterator[Finding]:
         """Groups of chains that all split between modes alike agree, whatever the true weights."""
@@ -276,27 +199,11 @@ class Examination:
                 lasting=is_long and shares.max() > 0.9,
             )
 
-    def _rounding(self) -> Iterator[Finding]:
-        if (noise := self.result.record.get("rounding", 0)) > _MOST_ROUNDING:
-            yield Finding(
-                "bad" if noise > _BAD_ROUNDING else "doubtful",
-                f"Rounding to float32 moves the log density by about {noise:.2g}, which spoils the "
-                "acceptance step. Use precision='float64', or centre and scale the data.",
-                lasting=True,
-            )
-
     def _remarks(self) -> Iterator[Finding]:
         if names := self.result.record.get("recentred"):
             reason = f"The sampler non-centred {listed(names, NAMED)} to avoid a funnel."
             yield Finding("good", reason)
         is_discrete = self._scalars.are_discrete[self._precision.entries]
         if (heavy := self._precision.heavy & ~is_discrete).any():
-            yield Finding(
-                "good",
-                f"The tails of {self._names(heavy, self._precision.spread)} are heavy, so the "
-                "median and the central 68% interval are judged, not the mean and the sd.",
-            )
-        steps, most = self.result.statistics["n_steps"], self.result.record["max_steps"]
-        if self.result.method == "nuts" and (share := np.mean(steps >= most)) > _MOST_SATURATED:
-            reason = f"{share:.0%} of trajectories reached max_depth, which slows the chains."
-            yield Finding("good", reason)
+            yield heavy_tails(self._names(heavy, self._precision.spread))
+        yield from dynamics.saturation(self.result)

@@ -27,13 +27,13 @@ from credibly.trust.approximations import Check, Evidence, conclude
 from credibly.trust.chains import Examination
 from credibly.trust.discrepancy import Discrepancy
 from credibly.trust.findings import Finding
-from credibly.trust.reference import Testimony
+from credibly.trust.reference import Testimony, of_chains
 from credibly.trust.unchecked import unchecked
 from credibly.verdict import TOLERANCE, Level, Verdict
 
 _FEWEST_CHAINS, _MOST_CHAINS, _CHAIN_NUMBERS = 8, 64, 400_000
 _WINDOWS, _MOST_WORK, _MOST_NUMBERS = (8, 16, 32, 64, 128, 256), 3e8, 5e7
-_MOST_HELD, _MOST_MEMORY, _MOST_RISE = 1e8, 0.25, 0.3
+_MOST_HELD = 1e8
 _SAMPLED_ENTRIES = 500
 _BETTER, _TELLING = 1.0, -9.0  # a rival's lead in the bound
 _ON_OVERLAP = (
@@ -162,15 +162,10 @@ class _ConjugateCheck(Check):
             if length > _WINDOWS[0] and not self._can_afford(count, length):
                 return
             states, levels = chains.run(length, 1, lambda: self._run.progress("Checking"))
-            values, flaw = _Some(Result("", states), self._chosen), None
+            values = _Some(Result("", states), self._chosen)
             blocks = [levels[None], *values.blocks()]
-            if not max(memory(np.moveaxis(x, 0, 2)) for x in blocks) < _MOST_MEMORY:
-                flaw = "they had not forgotten their starts"
-            early, late = np.array_split(levels, 2, axis=1)
-            has_arrived = bool(late.mean() - early.mean() < _MOST_RISE * late.std())
-            source = f"{count} exact Gibbs chains that started from it"
-            weights = np.full(levels.shape, 1 / levels.size)
-            yield Testimony(weights, source, flaw, has_arrived), values
+            remembered = max(memory(np.moveaxis(x, 0, 2)) for x in blocks)
+            yield of_chains(levels, remembered, "exact Gibbs chains"), values
 
     def _beyond(self, reference: Testimony, found: Discrepancy) -> list[Finding]:
         lead = best_rival(self._model.graph, self._optimum, self._run)

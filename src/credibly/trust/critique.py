@@ -9,6 +9,7 @@ from credibly.methods.variational.generalised import beta_of, regularizer_of
 from credibly.modeling.protocols import Replicating, WithPriors
 from credibly.results.result import Result
 from credibly.trust.misfit import Misfit
+from credibly.trust.quantile_misfit import QuantileMisfit
 from credibly.trust.sensitivity import sensitivities
 
 _REPLICATES, _FOR_PRIORS = 400, 4000
@@ -33,11 +34,15 @@ def critique(model: Any, result: Result) -> list[str]:
             f"A critique needs {FEWEST_DRAWS} draws or more, of a model from from_formula, "
             "from_numpyro, from_pymc or from_likelihood."
         )
-    findings, options = [], result.call["options"]
+    findings: list[str] = []
+    options = result.call["options"]
     with np.errstate(all="ignore"):
         if can_replicate(model):
-            rng = np.random.default_rng(0)
-            findings += Misfit(model, result.pooled(_REPLICATES), rng).findings()
+            draws, rng = result.pooled(_REPLICATES), np.random.default_rng(0)
+            if quantile := getattr(model, "quantile", None):
+                findings += QuantileMisfit(model, draws, rng, quantile).findings()
+            else:
+                findings += Misfit(model, draws, rng).findings()
             if findings and beta_of(options):
                 findings.insert(0, _OF_EVERY_ROW)
         # Power-scaling needs draws whose density has the prior as a factor.

@@ -18,7 +18,7 @@ from credibly.methods.latent.conditional import corrected_laplace
 from credibly.methods.latent.designs import PRECISE
 from credibly.methods.latent.mixture import Mixture
 from credibly.methods.latent.nested import integrate
-from credibly.methods.latent.search import endless, other_mode
+from credibly.methods.latent.search import endless, other_mode, prior_edges
 from credibly.methods.latent.surface import NoPosterior
 from credibly.methods.method import Run
 from credibly.methods.numerics import Floats, Stage, stream
@@ -136,11 +136,12 @@ class _LatentCheck(Check):
 
     def _beyond(self, reference: Testimony, found: Discrepancy) -> list[Finding]:
         self._run.progress("Looking for other modes")
-        if names := endless(self._mixture, self._run):
+        edges = prior_edges(self._mixture)
+        if names := endless(self._mixture, edges, self._run):
             self.result = self.result.noting(unbounded=names)
             return unbounded(self.result)
         rng = stream(self._run.seed, Stage.SEARCH)
-        if not (other := other_mode(self._mixture, rng, self._run)):
+        if not (other := other_mode(self._mixture, edges, rng, self._run)):
             return []
         share = f"{chance:.0%}" if (chance := expit(other.log_odds)) >= 0.01 else "under 1%"
         reason = (

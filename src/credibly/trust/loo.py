@@ -3,6 +3,7 @@
 Vehtari, Gelman and Gabry (2017); Vehtari, Simpson, Gelman, Yao and Gabry (2024).
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -34,10 +35,11 @@ def _of_chunk(log_likelihood: Floats, power: float) -> tuple[Floats, Floats, Flo
 
     log_weights, shapes = -power * log_likelihood, np.zeros(len(log_likelihood))
     for row in np.flatnonzero(~(np.ptp(log_weights, axis=1) < _NARROW)):
-        try:
-            log_weights[row], shapes[row] = array_stats.psislw(-log_weights[row])
-        except ValueError:  # the tail has no spread, as when a chain is stuck
-            shapes[row] = np.inf
+        shapes[row] = np.inf  # a tail with ties, as from a stuck chain or a label, has no fit
+        with suppress(ValueError):
+            smoothed, shape = array_stats.psislw(-log_weights[row])
+            if not np.isnan(smoothed).any():
+                log_weights[row], shapes[row] = smoothed, shape
     left_out = logsumexp(log_weights + log_likelihood, axis=1) - logsumexp(log_weights, axis=1)
     return left_out, logsumexp(log_likelihood, axis=1, b=1 / log_likelihood.shape[1]), shapes
 

@@ -16,41 +16,24 @@ from credibly.modeling.protocols import Draws, Replicating
 from credibly.modeling.tempering import power_of
 from credibly.trust import advice
 from credibly.trust.diagnostics import Floats
+from credibly.trust.replicated import (
+    LEVEL,
+    MOST_ROWS,
+    NAMED,
+    Replicated,
+    in_standard_errors,
+    is_beyond_chance,
+    standard,
+)
 
-MOST_ROWS = 10_000
-_EXTREMES = 10  # of the rows beyond those, at each end, which are still checked as outliers
-_LEVEL = 0.005  # of each check
 _LEAST_VARIANCE_OF_COUNT = 0.05
 _MOST_SLOPES = 30
-_NAMED = 3
-_FEWEST_BEYOND, _MOST_TIED = 2, 0.05  # rows for each coefficient, and a share of the rows
 
 
-def _is_beyond_chance(observed: Floats, replicated: Floats) -> bool:
-    return bool(np.mean(replicated >= observed) <= _LEVEL)
-
-
-def _in_standard_errors(observed: Floats, replicated: Floats) -> float:
-    return float(np.nan_to_num(np.mean(observed - replicated) / replicated.std()))
-
-
-def _standard(values: Floats) -> Floats:
-    centred = values - values.mean(axis=-1, keepdims=True)
-    return np.nan_to_num(centred / centred.std(axis=-1, keepdims=True))
-
-
-class Misfit:
+class Misfit(Replicated):
     def __init__(self, model: Replicating, draws: Draws, rng: np.random.Generator) -> None:
-        self._data = data = model.observations()
-        self._rng, self._rows = rng, np.arange(len(data.values))
-        if len(self._rows) > MOST_ROWS:
-            ranked = np.argsort(data.values)
-            sample = np.sort(rng.choice(self._rows, MOST_ROWS, replace=False))
-            extremes = np.setdiff1d([ranked[:_EXTREMES], ranked[-_EXTREMES:]], sample)
-            self._rows = np.concatenate([sample, extremes])
-        y, (mean, replicates) = data.values[self._rows], model.replicate(draws, self._rows, rng)
-        if not np.isfinite(mean).all():
-            mean = np.broadcast_to(np.median(replicates, axis=0), mean.shape)
+        super().__init__(model, draws, rng)
+        y, mean, replicates = self._with_extremes
         self._is_whole = bool((replicates == np.round(replicates)).all())
         self._is_binary = (
             self._is_whole and replicates.min() >= 0 and max(y.max(), replicates.max()) <= 1
@@ -61,14 +44,10 @@ class Misfit:
         scale = np.sqrt(np.abs(variance) + _LEAST_VARIANCE_OF_COUNT * self._is_whole + 1e-300)
         self._all = np.array([y - mean, replicates - mean]) / scale
         self._residuals = self._all[..., :MOST_ROWS]
-        self._y, self._mean, self._replicates = (a[..., :MOST_ROWS] for a in (y, mean, replicates))
         self._log_likelihood = lambda: model.log_likelihood(draws, self._rows[:MOST_ROWS])
-        self._power, self._quantile = power_of(model), getattr(model, "quantile", None)
-        self._parameters = len(draws)
+        self._power = power_of(model)
 
     def findings(self) -> list[str]:
-        if self._quantile:
-            return list(self._of_quantile(self._quantile))
         if self._is_binary:
             return self._structure()
         if self._data.labels is not None:
@@ -78,39 +57,6 @@ class Misfit:
         local = [] if dispersion else [*self._outliers(), *self._spread(), *self._structure()]
         return [*(shape or self._calibration()), *local]
 
-    def _of_quantile(self, quantile: float) -> Iterator[str]:
-        """All that it claims is each row's chance to lie below it."""
-        name, beyond = self._data.name, len(self._data.values) * min(quantile, 1 - quantile)
-        if beyond < _FEWEST_BEYOND * self._parameters:
-            yield (
-                f"Only about {beyond:.2g} rows lie beyond this quantile of {name}, too few to "
-                "calibrate by, so intervals may be too narrow. Use fewer terms, a quantile nearer "
-                "0.5, or a family with a distribution."
-            )
-        tied = np.unique(self._y, return_counts=True)[1]
-        if np.sum(tied * (tied - 1)) > _MOST_TIED * len(self._y) ** 2:
-            yield (
-                f"{name} has many ties, so its quantiles move in steps, and the intervals are only "
-                "rough. For counts or levels, try the family negative_binomial or ordinal."
-            )
-            return
-        are_below = np.array([self._y < self._mean, self._rng.random(self._mean.shape) < quantile])
-        observed, replicated = are_below.mean(axis=2)
-        is_off = any(_is_beyond_chance(sign * observed, sign * replicated) for sign in (1, -1))
-        if is_off and abs(observed.mean() - quantile) > 0.1 * min(quantile, 1 - quantile):
-            yield (
-                f"The fit is not the {quantile:g} quantile of {name}: a share of "
-                f"{observed.mean():.3g} of the rows lie below it. Widen any prior that the data "
-                "contradict, or give the formula an intercept."
-            )
-        else:
-            yield from self._trends(self._columns, quantile - are_below)
-
-    @property
-    def _columns(self) -> dict[str, Floats]:
-        rows = self._rows[:MOST_ROWS]
-        return {k: np.clip(_standard(x[rows]), -3, 3) for k, x in self._data.predictors.items()}
-
     def _structure(self) -> list[str]:
         columns, tamed = self._columns, np.clip(self._residuals, -5, 5)
         return [*self._trends(columns, tamed), *self._varying_slopes(columns, tamed)]
@@ -118,12 +64,12 @@ class Misfit:
     def _dispersion(self) -> Iterator[str]:
         observed, replicated = np.mean(self._residuals**2, axis=2)
         ratio, name = np.median(observed / replicated), self._data.name
-        if ratio > 1.15 and _is_beyond_chance(observed, replicated):
+        if ratio > 1.15 and is_beyond_chance(observed, replicated):
             yield (
                 f"{name} is overdispersed: it varies {ratio:,.1f} times as much as the model "
                 f"allows, so intervals are too narrow. {advice.overdispersion(self._data)}"
             )
-        elif ratio < 0.6 and _is_beyond_chance(-observed, -replicated):
+        elif ratio < 0.6 and is_beyond_chance(-observed, -replicated):
             yield (
                 f"{name} is underdispersed: it varies only {ratio:.2f} times as much as the model "
                 f"expects, so intervals are too wide. {advice.underdispersion(self._data)}"
@@ -135,7 +81,7 @@ class Misfit:
         if not self._is_whole:  # rounding gives every value a share, so 0 must stand out
             others = np.unique(self._y[self._y != 0], return_counts=True)[1]
             excess -= 2 * others.max(initial=0) / len(self._y)
-        if excess > max(0.01, 0.1 * observed) and _is_beyond_chance(observed, replicated):
+        if excess > max(0.01, 0.1 * observed) and is_beyond_chance(observed, replicated):
             yield (
                 f"{self._data.name} has excess zeros: {observed:.0%} of rows, where the model "
                 f"expects {replicated.mean():.0%}. {advice.zeros(self._data)}"
@@ -144,59 +90,38 @@ class Misfit:
     def _skew(self) -> Iterator[str]:
         if self._is_whole:
             return
-        tamed = np.clip(_standard(self._residuals), -3, 3)  # an outlier is another matter
+        tamed = np.clip(standard(self._residuals), -3, 3)  # an outlier is another matter
         observed, replicated = np.mean(tamed * tamed * tamed, axis=2)
         for sign, side in ((1, "right"), (-1, "left")):
             is_large = sign * np.mean(observed - replicated) > 0.25
-            if is_large and _is_beyond_chance(sign * observed, sign * replicated):
+            if is_large and is_beyond_chance(sign * observed, sign * replicated):
                 yield (
                     f"The residuals of {self._data.name} are more skewed to the {side} than the "
                     f"model allows. {advice.skew(self._data, side)}"
                 )
 
     def _outliers(self) -> Iterator[str]:
-        limit = np.quantile(np.abs(self._residuals[1]).max(axis=1), 1 - _LEVEL)
+        limit = np.quantile(np.abs(self._residuals[1]).max(axis=1), 1 - LEVEL)
         limit *= 1.5 if len(self._data.values) > MOST_ROWS else 1  # the extremes were picked
         sizes = np.median(np.abs(self._all[0]), axis=0)
         if count := int((sizes > limit).sum()):
-            worst = self._rows[np.argsort(-sizes)[: min(count, _NAMED)]]
+            worst = self._rows[np.argsort(-sizes)[: min(count, NAMED)]]
             cells = [f"{self._data.values[n]:.6g} in {self._data.name_row(int(n))}" for n in worst]
-            cells += ["others"] * (count > _NAMED)
+            cells += ["others"] * (count > NAMED)
             yield (
                 f"{self._data.name} has {'outliers' if count > 1 else 'an outlier'}, further out "
                 f"than the model allows: {listed(cells)}. {advice.outliers(self._data)}"
             )
 
     def _spread(self) -> Iterator[str]:
-        level = _standard(np.tanh(_standard(self._mean)))
-        observed, replicated = np.mean(_standard(np.abs(self._residuals)) * level, axis=2)
-        errors = _in_standard_errors(observed, replicated)
-        if abs(errors) > -ndtri(_LEVEL / 4) and abs(np.mean(observed - replicated)) > 0.1:
+        level = standard(np.tanh(standard(self._mean)))
+        observed, replicated = np.mean(standard(np.abs(self._residuals)) * level, axis=2)
+        errors = in_standard_errors(observed, replicated)
+        if abs(errors) > -ndtri(LEVEL / 4) and abs(np.mean(observed - replicated)) > 0.1:
             yield (
                 f"The noise in {self._data.name} is {'larger' if errors > 0 else 'smaller'} at "
                 f"high values, beside low ones, than the model allows. "
                 f"{advice.spread(self._data, grows=errors > 0)}"
-            )
-
-    def _trends(self, columns: Mapping[str, Floats], residuals: Floats) -> Iterator[str]:
-        sloped, bent = [], []
-        for name, x in columns.items():
-            limit = max(-ndtri(_LEVEL / 2 / len(columns)), 0.05 * np.sqrt(len(x)))
-            shapes = np.linalg.qr(np.vander(x, min(len(np.unique(x)), 3), increasing=True))[0]
-            errors = [abs(_in_standard_errors(*(residuals @ shape))) for shape in shapes.T[1:]]
-            if len(errors) == 2 and errors[1] > limit:
-                bent.append(name)
-            elif errors and errors[0] > limit:
-                sloped.append(name)
-        if bent:
-            yield (
-                f"The residuals of {self._data.name} bend with {listed(bent, _NAMED)}, so the "
-                f"model misses a curve. {advice.curvature(bent[0])}"
-            )
-        if sloped:
-            yield (
-                f"The residuals of {self._data.name} still rise or fall with "
-                f"{listed(sloped, _NAMED)}. {advice.trend(sloped[0])}"
             )
 
     def _varying_slopes(self, columns: Mapping[str, Floats], residuals: Floats) -> Iterator[str]:
@@ -209,11 +134,11 @@ class Misfit:
                 slopes = sparse.csr_array((within / norms[groups], (groups, np.arange(len(x)))))
                 observed, replicated = (slopes @ by_row).var(axis=0).reshape(2, -1)
                 is_large = np.ptp(within) > 1e-6 and np.median(observed / replicated) > 1.5
-                if is_large and _in_standard_errors(observed, replicated) > 4:
+                if is_large and in_standard_errors(observed, replicated) > 4:
                     varying.append(name)
             if varying:
                 yield (
-                    f"The effect of {listed(varying, _NAMED)} differs between levels of "
+                    f"The effect of {listed(varying, NAMED)} differs between levels of "
                     f"{grouping}, so its interval is too narrow. "
                     f"{advice.varying_slope(varying[0], grouping)}"
                 )
@@ -232,7 +157,7 @@ class Misfit:
         )
         ranks = np.sort(below + self._rng.random(len(below)) * tied)
         distance = np.abs(ranks - (np.arange(len(ranks)) + 0.5) / len(ranks)).max()
-        if distance > max(kolmogi(_LEVEL) / np.sqrt(len(ranks)), 0.04):
+        if distance > max(kolmogi(LEVEL) / np.sqrt(len(ranks)), 0.04):
             yield (
                 f"The distribution of {self._data.name} has another shape than the model's "
                 f"(LOO-PIT is up to {distance:.2f} from uniform, and 50% intervals hold "

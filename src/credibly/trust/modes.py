@@ -17,6 +17,10 @@ _LEAST_ODDS = 1e-4  # a lighter mode, however far, is a heavy tail and moves no 
 _NEGLIGIBLE_ERROR = 0.1
 _WITHOUT_RECOURSE = ("smc", "pseudo_marginal", "exchange")
 
+UNSEARCHED = Finding(
+    "doubtful", "The run was interrupted before its search for other modes. Let it finish.", True
+)
+
 
 class Omission(NamedTuple):
     """The share of the mass that is missed, and the entry that this harms most."""

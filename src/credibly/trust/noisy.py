@@ -21,6 +21,7 @@ from credibly.results.scalars import Scalars
 from credibly.trust.chains import Examination
 from credibly.trust.discrepancy import compare
 from credibly.trust.findings import NAMED, Finding, verdict_of
+from credibly.trust.inexact import of_mixing
 from credibly.verdict import TOLERANCE, Level, Verdict
 
 # `docs/intractable.md` gives the reason for each.
@@ -44,9 +45,7 @@ def _judge(
         run.progress("Checking")
         found, error = gather(np.concatenate(result.origin.positions), mixing)
     faults = [finding for finding in found if finding.level != "good"]
-    # That the chains agree is then no assurance.
-    reasons = mixing.reasons[1:] if faults and mixing.level == "good" else mixing.reasons
-    findings = [*faults, *(Finding(mixing.level, reason) for reason in reasons)]
+    findings = [*faults, *of_mixing(mixing, faults)]
     findings += [finding for finding in found if finding.level == "good"]
     return result, verdict_of(findings, mixing.error and max(mixing.error, error))
 

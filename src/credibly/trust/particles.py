@@ -11,10 +11,9 @@ from credibly.methods.target import Target
 from credibly.results.result import Result
 from credibly.results.scalars import Scalars
 from credibly.trust.diagnostics import FEWEST_DRAWS, Floats
-from credibly.trust.findings import NAMED, Finding, verdict_of
-from credibly.trust.modes import missed_mode, unbounded
-from credibly.trust.precision import measure
-from credibly.trust.unchecked import non_finite
+from credibly.trust.findings import NAMED, Finding, heavy_tails, more_draws, verdict_of
+from credibly.trust.modes import UNSEARCHED, missed_mode, unbounded
+from credibly.trust.precision import brokenness, measure
 from credibly.verdict import TOLERANCE, Level, Verdict
 
 # `docs/smc.md` gives the reason for each.
@@ -41,8 +40,7 @@ class _Check:
     def __init__(self, result: Result, scalars: Scalars) -> None:
         self._result, self._record, self._scalars = result, result.record, scalars
         self._precision = measure(scalars)
-        diagnostics = self._precision.diagnostics
-        self._ess = np.fmin(diagnostics.ess_bulk, diagnostics.ess_tail)
+        self._ess, self._more = self._precision.ess, more_draws(result.record)
         self.error: float | None = None
 
     def findings(self) -> list[Finding]:
@@ -65,21 +63,10 @@ class _Check:
         order = order[badness[order] >= 0.8 * badness[order[0]]]
         return listed(map(self._scalars.name, self._precision.entries[order]))
 
-    @property
-    def _more(self) -> str:
-        if self._record["options"]["draws"] or self._record["interrupted"]:
-            return "Draw more, or leave draws unset to run until there are enough."
-        return "Raise max_evaluations, or reparameterise the model."
-
     def _failure(self) -> Iterator[Finding]:
-        broken, varies = self._precision.broken, len(self._precision.entries)
-        names = [self._scalars.name(n) for n in broken]
-        if names and varies and not any(np.isfinite(v).any() for v in self._scalars.blocks(broken)):
-            reason = f"{listed(names, NAMED)}: infinite or NaN in every draw, and so not judged."
-            yield Finding("good", reason)
-        elif names:
-            yield Finding("bad", non_finite(names))
-        elif not varies:
+        if broken := brokenness(self._scalars, self._precision):
+            yield broken
+        elif not len(self._precision.entries):
             yield Finding("bad", "The particles collapsed to one point. Check the density.")
 
     def _collapse(self) -> Iterator[Finding]:
@@ -144,8 +131,7 @@ class _Check:
 
     def _modes(self) -> Iterator[Finding]:
         if self._result.missed_modes is None:
-            reason = "The run was interrupted before its search for other modes. Let it finish."
-            yield Finding("doubtful", reason)
+            yield UNSEARCHED
         elif missed := missed_mode(self._result, self._precision.entries, self._precision.heavy):
             self.error = max(self.error or 0.0, missed[1])
             yield missed[0]
@@ -161,8 +147,4 @@ class _Check:
             )
         if (heavy := self._precision.heavy).any():
             names = listed(map(self._scalars.name, self._precision.entries[heavy]), NAMED)
-            yield Finding(
-                "good",
-                f"The tails of {names} are heavy, so the median and the central 68% interval are "
-                "judged, not the mean and the sd.",
-            )
+            yield heavy_tails(names)

@@ -10,8 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import erf
 
+from credibly.errors import listed
 from credibly.results.scalars import Scalars
 from credibly.trust.diagnostics import Diagnostics, Floats, diagnose, ess, halves
+from credibly.trust.findings import NAMED, Finding
+from credibly.trust.unchecked import non_finite
 
 HEAVY_KURTOSIS = 20.0
 """Past this, a sample's standard deviation is too erratic to judge by."""
@@ -39,6 +42,11 @@ class Precision(NamedTuple):
     heavy: NDArray[np.bool_]
     diagnostics: Diagnostics
     broken: NDArray[np.intp]
+
+    @property
+    def ess(self) -> Floats:
+        """The lower of the bulk's and the tails'."""
+        return np.fmin(self.diagnostics.ess_bulk, self.diagnostics.ess_tail)
 
     def largest_error(self, probability: float) -> float:
         """That quantile of the largest of all the errors, if they are normal and independent."""
@@ -118,3 +126,14 @@ def measure(scalars: Scalars, *, thorough: bool = False) -> Precision:
         )
     broken = np.flatnonzero(finite == 0)
     return Precision(entries, location, spread, heavy, Diagnostics(*diagnostics), broken)
+
+
+def brokenness(scalars: Scalars, precision: Precision) -> Finding | None:
+    """An entry that is never finite is a constant of the model, and spoils none of the others."""
+    if not (names := [scalars.name(n) for n in precision.broken]):
+        return None
+    is_ever_finite = any(np.isfinite(v).any() for v in scalars.blocks(precision.broken))
+    if is_ever_finite or not len(precision.entries):
+        return Finding("bad", non_finite(names), lasting=True)
+    reason = f"{listed(names, NAMED)}: infinite or NaN in every draw, and so not judged."
+    return Finding("good", reason)

@@ -70,6 +70,16 @@ class Reference(Testimony):
     step_size: float
 
 
+def of_chains(levels: Floats, remembered: float, kind: str, flaw: str | None = None) -> Testimony:
+    """From their log densities `(chain, draw)`, and their `memory` of the approximation."""
+    if not remembered < _MOST_MEMORY:
+        flaw = "they had not forgotten their starts"
+    early, late = np.array_split(levels, 2, axis=1)
+    has_arrived = bool(late.mean() - early.mean() < _MOST_RISE * late.std())
+    source = f"{len(levels)} {kind} that started from it"
+    return Testimony(np.full(levels.shape, 1 / levels.size), source, flaw, has_arrived)
+
+
 def references(
     target: Target,
     origin: Origin,
@@ -113,14 +123,9 @@ def _by_chains(target: Target, draws: Floats, metric: Metric, seed: int) -> Iter
             positions, levels, flaw = segment.positions, segment.statistic("lp"), None
             if (share := segment.statistic("diverging").mean()) > _MOST_DIVERGENT:
                 flaw = f"{share:.1%} of their steps diverged"
-            if not memory(np.concatenate([positions, levels[..., None]], 2)) < _MOST_MEMORY:
-                flaw = "they had not forgotten their starts"
-            source = f"{short.CHAINS} exact chains that started from it"
-            weights = np.full(levels.shape, 1 / levels.size)
-            early, late = np.array_split(levels, 2, axis=1)
-            has_arrived = bool(late.mean() - early.mean() < _MOST_RISE * late.std())
+            remembered = memory(np.concatenate([positions, levels[..., None]], 2))
             yield Reference(
-                *(weights, source, flaw, has_arrived),
+                **vars(of_chains(levels, remembered, "exact chains", flaw)),
                 positions=positions,
                 log_densities=levels,
                 metric=chains.metric,

@@ -20,6 +20,7 @@ from credibly.trust.approximations import Check
 from credibly.trust.chains import Examination
 from credibly.trust.discrepancy import Discrepancy
 from credibly.trust.findings import NAMED, Finding, verdict_of
+from credibly.trust.inexact import of_mixing
 from credibly.trust.reference import Testimony
 from credibly.verdict import Verdict
 
@@ -56,9 +57,7 @@ def judge(result: Result, target: Target, run: Run) -> tuple[Result, Verdict]:
         faults += [f for f in bias if f.reason not in reasons]  # both may remark on heavy tails
         error = max(error, measured or 0.0)
     is_biased = any(finding.level != "good" for finding in faults)
-    if is_biased and mixing.level == "good":
-        reasons = reasons[1:]  # that the chains agree is then no assurance
-    findings = [*(Finding(mixing.level, reason) for reason in reasons), *faults]
+    findings = [*of_mixing(mixing, faults), *faults]
     is_explained = result.missed_modes or result.record["unbounded"] or result.record["interrupted"]
     if (is_biased or mixing.level != "good") and not is_explained:
         findings.append(Finding("good", _next_step(result)))

@@ -62,6 +62,50 @@ def test_each_variant_reaches_its_own_fixed_point(clutter, power, shared, tolera
         assert post.log_evidence == pytest.approx(-5.12942, abs=0.005)
 
 
+def counts_fixed_point(x, y, power, shared):
+    """The mean and the sd, by quadrature along each row's predictor. The prior is N(0, 9)."""
+    nodes, size = np.linspace(-12, 12, 481), x.shape[1]
+    precisions, pulls = np.einsum("n,ni,nj->nij", y, x, x), (y * np.log(y))[:, None] * x
+    for _ in range(150):
+        if shared:
+            precisions[:], pulls[:] = precisions.mean(axis=0), pulls.mean(axis=0)
+        whole, pull = precisions.sum(axis=0) + np.eye(size) / 9, pulls.sum(axis=0)
+        for n in range(len(y)):
+            cavity = np.linalg.inv(whole - power * precisions[n])
+            mean, variance = x[n] @ cavity @ (pull - power * pulls[n]), x[n] @ cavity @ x[n]
+            etas = mean + np.sqrt(variance) * nodes
+            weights = special.softmax(power * (y[n] * etas - np.exp(etas)) - nodes**2 / 2)
+            spread = weights @ (etas - (centre := weights @ etas)) ** 2
+            bend, slope = 1 / spread - 1 / variance, centre / spread - mean / variance
+            precisions[n] += (bend * np.outer(x[n], x[n]) / power - precisions[n]) / 4
+            pulls[n] += (slope * x[n] / power - pulls[n]) / 4
+    return np.linalg.solve(whole, pull), np.sqrt(np.diag(np.linalg.inv(whole)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shared", [False, True])
+def test_sampled_moments_reach_the_fixed_point_and_a_lowered_power_is_told(shared):
+    """The rows disagree, so that a shared site leaves each far from its cavity."""
+    x = np.column_stack([np.ones(5), [-1, 0, 1, 0.5, -0.5], [0.5, -1, 0.5, 0, 0]])
+    y = np.array([2.0, 8, 4, 1, 15])
+    model = cb.from_likelihood(
+        lambda p, d: d["y"] * (d["x"] @ p["b"]) - jnp.exp(d["x"] @ p["b"]),
+        {"b": dist.Normal(np.zeros(3), 3)},
+        {"x": x, "y": y},
+    )
+    post = cb.fit(model, "ep", power=0.5, stochastic=shared, check=False)
+    mean, sd = counts_fixed_point(x, y, 0.5, shared)
+    assert "lowered" not in str(post.verdict)
+    assert (post.draws["b"][0].mean(axis=0) - mean) / sd == pytest.approx(0, abs=0.05)
+    assert post.draws["b"][0].std(axis=0) == pytest.approx(sd, rel=0.05)
+    if shared:
+        other = counts_fixed_point(x, y, 0.5, False)[0]
+        assert (np.abs(other - mean) / sd).max() > 0.1  # so the test tells the two apart
+        apart = model.with_data({"x": x, "y": np.array([3.0, 20, 12, 1, 60])})
+        forced = cb.fit(apart, "ep", stochastic=True, check=False)
+        assert "of 5 rows the power was lowered" in str(forced.verdict)
+
+
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_conjugate_model_is_exact(shared, rng):
     x = rng.normal(size=(37, 3)) * [1, 100, 0.01]
@@ -106,14 +150,14 @@ def test_a_normal_factor_is_its_own_site(size, seed, power):
     rng = np.random.default_rng(seed)
     points, root = points_for(size, 1e6, rng), rng.normal(size=(size, size)) / size
     site = site_of(root @ root.T, rng.normal(size=size), 3.0)
-    found = tilt(points, log_site(site, points.standard)[None], site, power)
+    (found,) = tilt(points, log_site(site, points.standard)[None], site, power)
     assert found.step == pytest.approx(0, abs=1e-6)
     assert found.power * np.linalg.eigvalsh(root @ root.T).max() < 1  # the cavity was proper
 
 
 def test_a_linear_factor_is_exact_also_on_few_draws(rng):
     points, slope = points_for(4, 1e9, rng), np.array([0.5, -0.3, 0, 0.2])
-    found = tilt(points, (points.standard @ slope)[None], np.zeros((5, 5)), 1.0)
+    (found,) = tilt(points, (points.standard @ slope)[None], np.zeros((5, 5)), 1.0)
     assert found.step == pytest.approx(site_of(np.zeros((4, 4)), slope, 0))
 
 

@@ -9,7 +9,8 @@ import pytest
 
 import credibly as cb
 from credibly.compiler import xla
-from credibly.methods.mcmc import crew, funnel
+from credibly.methods.mcmc import funnel
+from credibly.methods.spread import team
 
 
 def statistics(posterior):
@@ -25,7 +26,7 @@ def test_given_draws_it_makes_exactly_that_many(model, chains, draws):
 
 def test_the_seed_alone_fixes_the_draws(model, monkeypatch):
     def draws(seed, threads):
-        monkeypatch.setattr(crew, "cores", lambda: threads)
+        monkeypatch.setattr(team, "cores", lambda: threads)
         return cb.fit(model, seed=seed).draws["sigma"]
 
     first = draws(3, 1)

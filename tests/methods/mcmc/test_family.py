@@ -8,7 +8,7 @@ from numpyro.distributions import constraints
 from scipy import stats
 
 import credibly as cb
-from credibly.methods.mcmc import crew
+from credibly.methods.spread import team
 
 SAMPLERS = ["hmc", "mala", "ula", "metropolis", "gibbs", "chees"]
 ROOT = np.array([[1e-2, 0, 0], [99.0, 14.0, 0], [0.5, -0.5, 0.3]])
@@ -40,7 +40,7 @@ def test_a_resumed_run_on_other_threads_equals_an_unbroken_one(
 ):
     options = {"check": False, "chains": 2, "draws": 300}
     unbroken = cb.fit(ridge, method, **options)
-    monkeypatch.setattr(crew, "cores", lambda: 1)
+    monkeypatch.setattr(team, "cores", lambda: 1)
     cb.fit(ridge, method, checkpoint=tmp_path / "run", **options | {"draws": 260})
     resumed = cb.fit(ridge, method, checkpoint=tmp_path / "run", **options)
     assert resumed.draws["x"].shape == (2, 300, 3)

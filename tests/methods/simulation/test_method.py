@@ -1,5 +1,6 @@
 """ABC against posteriors known in closed form or by quadrature."""
 
+import copy
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ from scipy import stats
 import credibly as cb
 from credibly.errors import InputError
 from credibly.methods.simulation import pool
+from credibly.methods.simulation.method import method_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:The verdict is")
 NORMAL = {"a": dist.Normal(0.0, 2.0)}
@@ -201,6 +203,9 @@ def test_a_real_simulator_repeats_resumes_and_is_stored(tmp_path):
         resumed = cb.fit(model, checkpoint=tmp_path / "run", **options)
         assert len(calls) < 620
         other = cb.fit(model, cb.ABC(**options), seed=1)
+        assert method_of(other._result) == cb.ABC(**options)
+        assert method_of(copy.deepcopy(other._result)).executor is None
+    assert method_of(other._result).executor is None
     np.testing.assert_array_equal(first.draws["a"], resumed.draws["a"])
     assert first.draws["a"].shape == (1, 900)
     assert not np.array_equal(first.draws["a"], other.draws["a"])
@@ -226,7 +231,9 @@ def test_an_improper_prior_is_refused(fit_batched, prior):
         ({"distance": "energi"}, "Did you mean 'energy'"),
         ({"distance": "energy"}, "Give no summary"),
         ({"timeout": -1}, "timeout must be"),
+        ({"timeout": 0}, "timeout must be a positive number"),
         ({"executor": 4}, "executor must be"),
+        ({"executor": ThreadPoolExecutor}, "executor must be"),
         ({"adjust": "linear"}, "adjust must be"),
         ({"learn_summaries": 2}, "learn_summaries must be"),
         ({"simulations": 10**8}, "GB"),

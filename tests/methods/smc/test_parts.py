@@ -8,7 +8,7 @@ import credibly as cb
 from credibly.methods.mcmc.metric import Metric
 from credibly.methods.numerics import numerics
 from credibly.methods.smc.bridge import Bridge
-from credibly.methods.smc.loop import pooled_evidence, propagate
+from credibly.methods.smc.loop import Passage, pooled_evidence, propagate
 from credibly.methods.smc.moves import Moves
 from credibly.methods.smc.reference import Cushioned, Reference
 from credibly.methods.target import Target
@@ -28,23 +28,28 @@ class Filter:
         return particles[parents] + self.rng.normal(size=len(parents))
 
 
+def filtered(seen, particles, populations, rng):
+    first, parents = Passage.of(particles, populations), len(particles) // populations
+    return list(propagate(Filter(seen, rng), first, parents, rng))[-1]
+
+
 def test_the_loop_gives_a_filter_an_unbiased_likelihood(rng):
     steps = np.arange(1, 9)
     exact = stats.multivariate_normal(cov=np.minimum.outer(steps, steps) + np.eye(8))
     seen = exact.rvs(random_state=rng)
-    passage = propagate(Filter(seen, rng), rng.normal(size=500 * 20), 500, 20, rng)
+    passage = filtered(seen, rng.normal(size=500 * 20), 500, rng)
     value, error = pooled_evidence(passage.log_evidences)
     assert abs(value - exact.logpdf(seen)) < 4 * error < 0.2
 
 
 def test_a_population_may_die_out_but_not_all(rng):
     particles = np.array([np.nan, np.nan, 0.0, np.nan])
-    passage = propagate(Filter([0.0], rng), particles, 2, 2, rng)
+    passage = filtered([0.0], particles, 2, rng)
     np.testing.assert_allclose(passage.log_evidences, [-np.inf, stats.norm.logpdf(0) - np.log(2)])
     assert np.isfinite(passage.particles).all()
     assert pooled_evidence(passage.log_evidences)[1] > 1
     with pytest.raises(cb.InputError, match="0 or NaN at every one"):
-        propagate(Filter([np.nan], rng), particles, 2, 2, rng)
+        filtered([np.nan], particles, 2, rng)
 
 
 def reference(rng, size, modes):

@@ -165,7 +165,7 @@ def test_the_seed_fixes_the_draws_however_many_threads_run(monkeypatch, no_surve
     monkeypatch.setattr("credibly.methods.evaluator._WORK_FOR_THREADS", 0)
     found = []
     for cores, seed in ((1, 0), (3, 0), (1, 1)):
-        monkeypatch.setattr("credibly.methods.evaluator.cores", lambda cores=cores: cores)
+        monkeypatch.setattr("credibly.methods.spread.team.cores", lambda cores=cores: cores)
         found.append(cb.fit(model, "smc", seed=seed, chains=16, draws=100, check=False).draws["x"])
     assert found[0].shape == (16, 100, 2)
     np.testing.assert_array_equal(found[0], found[1])
@@ -186,7 +186,6 @@ def test_an_interrupted_run_returns_its_last_round(monkeypatch, no_survey):
     [
         ({"chains": 1}, "chains must"),
         ({"draws": 0}, "draws must"),
-        ({"checkpoint": "run"}, "no checkpoint"),
     ],
 )
 def test_a_wrong_option_is_named(options, message):

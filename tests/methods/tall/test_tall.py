@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 import credibly as cb
-from credibly.methods.mcmc import crew
 from credibly.methods.numerics import numerics
+from credibly.methods.spread import team
 from credibly.methods.tall import table
 from credibly.methods.tall.estimator import Estimator
 from credibly.methods.tall.program import BatchProgram
@@ -167,7 +167,7 @@ def test_a_step_costs_the_same_however_many_rows(monkeypatch):
 def test_threads_and_a_checkpoint_leave_the_draws_alone(method, monkeypatch, tmp_path):
     model, options = counts()[0], {"check": False, "chains": 2}
     whole = cb.fit(model, method, draws=600, **options)
-    for module in (crew, table):
+    for module in (team, table):
         monkeypatch.setattr(module, "cores", lambda: 1)
     cb.fit(model, method, draws=300, checkpoint=tmp_path / "run", **options)
     resumed = cb.fit(model, method, draws=600, checkpoint=tmp_path / "run", **options)
@@ -193,7 +193,7 @@ def test_mapped_files_are_never_copied(order, tmp_path, rng, monkeypatch, assert
     def log_likelihood(params, data):
         return -((data["y"] - params["b"] * data["x"][:, 0]) ** 2) / 32
 
-    for module in (crew, table):  # each thread has a buffer
+    for module in (team, table):  # each thread has a buffer
         monkeypatch.setattr(module, "cores", lambda: 1)
     cb.fit(counts()[0], "sghmc")  # imports are no copies
     tracemalloc.start()

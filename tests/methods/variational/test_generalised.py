@@ -161,8 +161,9 @@ def test_outliers_with_leverage_move_nothing_in_any_units(rng):
 
 
 @pytest.mark.slow
-def test_a_beta_loss_without_a_minimum_is_refused(rng):
-    data = {"y": np.r_[np.zeros(40), rng.normal(size=20)]}
+@pytest.mark.parametrize("seed", range(6))  # rounding decides how each search ends
+def test_a_beta_loss_without_a_minimum_is_refused(seed):
+    data = {"y": np.r_[np.zeros(40), np.random.default_rng(seed).normal(size=20)]}
     prior = {"mu": dist.Normal(0, 10), "s": dist.HalfNormal(5)}
     bare = cb.from_likelihood(
         lambda p, d: dist.Normal(p["mu"], p["s"]).log_prob(d["y"]), prior, data

@@ -4,6 +4,7 @@ import numpyro.distributions as dist
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jax import lax
 from scipy import optimize, special, stats
 
 import credibly as cb
@@ -176,6 +177,20 @@ def test_batches_of_rows_reach_the_optimum_of_all_rows(by_formula, rng):
     assert draws.mean() == pytest.approx(np.log(2 / exposure.sum()) - 0.25, abs=0.04)
     assert draws.var() == pytest.approx(0.5, rel=0.08)
     assert post._result.record["evaluations"] < 1000  # of all rows, for the start
+
+
+def test_batches_refuse_a_likelihood_that_they_would_change_or_cannot_differentiate(rng):
+    def centred(p, d):
+        return -((d["y"] - p["b"] * (d["x"] - d["x"].mean())) ** 2) / 2
+
+    def looping(p, d):
+        return d["y"] * lax.while_loop(lambda b: b > 1, lambda b: b / 2, p["b"])
+
+    x = rng.normal(size=50)
+    for log_likelihood, message in ((centred, "depends on the other rows"), (looping, "while")):
+        model = cb.from_likelihood(log_likelihood, {"b": dist.Normal()}, {"x": x, "y": x + 1})
+        with pytest.raises(cb.InputError, match=message):
+            vi(model, batch_size=2)
 
 
 def test_scipy_code_is_fitted_by_the_score_function_and_checked():

@@ -163,15 +163,16 @@ def test_the_data_are_read_once(frame, density_of):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
-def test_batches_of_rows_average_to_the_density(family, frame, compile_quickly, x64, rng):
+def test_the_prior_and_each_row_add_up_to_the_density(family, frame, compile_quickly, x64, rng):
     response = {"bernoulli": "sold", "binomial": "p(sold, k)", "beta": "I(z / 10)"}.get(family, "k")
     colour = "colour" if family == "quantile" else "(1 | colour)"
     model = cb.from_formula(f"{response} ~ x + {colour}", frame, family)
-    position, rows = rng.normal(size=model.layout.size), np.arange(model.row_count)
+    position, rows = rng.normal(size=model.layout.size), [c[:, None] for c in model.columns()]
 
     def densities(position, batches):
-        parts = jax.vmap(lambda batch: total(model.evaluate_rows(position, batch).terms))(batches)
-        return parts.mean(), total(model.evaluate(position).terms)
+        parts = jax.vmap(lambda batch: model.evaluate_batch(position, batch))(batches)
+        prior, whole = model.evaluate_prior(position), model.evaluate(position)
+        return total(prior.terms) + parts.sum(), total(whole.terms)
 
-    estimate, exact = compile_quickly(densities, position, rows[:, None])(position, rows[:, None])
+    estimate, exact = compile_quickly(densities, position, rows)(position, rows)
     assert estimate == pytest.approx(exact)

@@ -1,5 +1,6 @@
 """Formulas that are wrong, too large, or code."""
 
+import numpy as np
 import pytest
 
 import credibly as cb
@@ -44,12 +45,41 @@ import credibly as cb
         ("y ~ I(x > 0 and z > 1)", "write & for and"),
         ("y ~ color", "Did you mean 'colour'"),
         ("y ~ x * size - x:sise", "Did you mean 'size'"),
+        ("y | trials(k) ~ x", r"p\(successes, trials\), with no bar"),
+        ("y ~ s(x)", r"For a smooth curve, write gp\(x\)"),
+        ("y ~ relevel(colour, ref='red')", r"write C\(colour, ref='red'\)"),
+        ("y ~ C(colour, ref='rd')", "Did you mean 'red'"),
+        ("y ~ C(colour, base='red')", "with the reference level in quotes"),
+        ("y ~ I((x > 3) == TRUE)", "Write True for TRUE"),
         (None, "formula comes first"),
     ],
 )
 def test_a_wrong_formula_gets_its_fix(formula, message, frame):
     with pytest.raises(cb.InputError, match=message):
         cb.from_formula(formula, frame)
+
+
+@pytest.mark.parametrize("name", ["Age (yrs)", "dose-mg", "weights (kg)"])
+def test_an_awkward_name_without_backticks(name, frame):
+    with pytest.raises(cb.InputError, match="Put backticks around"):
+        cb.from_formula(f"y ~ z + {name}", frame.rename(columns={"x": name}))
+
+
+def test_a_family_under_its_name_in_r(frame):
+    with pytest.raises(cb.InputError, match="called 'negative_binomial'"):
+        cb.from_formula("k ~ x", frame, "negbinomial")
+
+
+@pytest.mark.parametrize(("column", "ref"), [("colour", "green"), ("k", 10)])
+def test_a_chosen_reference_level(column, ref, frame):
+    factor = f"C({column},ref={ref!r})"
+    model = cb.from_formula(f"y ~ {factor}", frame)
+    others = sorted({*frame[column]} - {ref})
+    draws = {f"{factor}[{level}]": np.array([n]) for n, level in enumerate(others, 1)}
+    draws |= {"Intercept": np.array([10.0]), "sigma": np.ones(1)}
+    assert model.specification.reported == ["Intercept", *list(draws)[:2], "sigma"]
+    assert model.predict(draws, {column: [others[1], ref]}, True, None).tolist() == [[12, 10]]
+    assert model.predict(draws, {column: [others[0]]}, True, None).tolist() == [[11]]
 
 
 @pytest.mark.parametrize(

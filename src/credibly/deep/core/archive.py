@@ -3,9 +3,9 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 from zlib import crc32
 
 import torch
@@ -27,9 +27,9 @@ _Class = TypeVar("_Class", bound=type)
 def stored_as(kind: str) -> Callable[[_Class], _Class]:
     """Let a file hold a dataclass. It has the kind and the fields' names, so neither may change."""
 
-    def register(dataclass: _Class) -> _Class:
-        _KINDS[kind] = dataclass
-        return dataclass
+    def register(record: _Class) -> _Class:
+        _KINDS[kind] = record
+        return record
 
     return register
 
@@ -50,7 +50,7 @@ class _Encoder:
     def __init__(self) -> None:
         self.tensors: dict[str, Tensor] = {}
         self.networks: list[Network] = []
-        self._kinds = {dataclass: kind for kind, dataclass in _KINDS.items()}
+        self._kinds = {record: kind for kind, record in _KINDS.items()}
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, Tensor):
@@ -68,72 +68,95 @@ class _Encoder:
         return [self(entry) for entry in value] if isinstance(value, list | tuple) else value
 
 
-def write(path: Path, content: str, parts: Mapping[str, Any], with_networks: bool) -> None:
-    encode = _Encoder()
-    manifest = {name: encode(part) for name, part in parts.items()}
-    manifest["dtype"] = str(encode.networks[0].precise).removeprefix("torch.")
-    if with_networks:
-        manifest["networks"] = encode([network.description() for network in encode.networks])
-    text = json.dumps(manifest, default=lambda number: number.item())
-    metadata = {
-        "credibly_format": str(FORMAT),
-        "credibly_content": content,
-        "credibly_manifest": text,
-        "credibly_checksum": str(checksum(encode.tensors) ^ crc32(text.encode())),
-    }
-    with replacing(path) as scratch:
-        try:
-            save_file(encode.tensors, scratch, metadata)
-        except SafetensorError as error:
-            raise OSError(f"Cannot write {path}: {error}") from error
+@contextmanager
+def _refusing_damage(origin: object) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{origin} is cut short, damaged or not from credibly.deep ({error}). Copy it "
+            "again, or fit again. A posterior from credibly.fit opens with credibly.load."
+        ) from error
 
 
+def _check_origin(path: Path, metadata: Mapping[str, str], content: str) -> None:
+    if "credibly_format" not in metadata:
+        raise InputError(
+            f"{path} holds plain weights, not a {content}. Load them into the module, and give "
+            "that to deep.fit."
+        )
+    if (found := int(metadata["credibly_format"])) > FORMAT:
+        raise InputError(
+            f"{path} has format {found}, and this version of credibly reads formats up to "
+            f"{FORMAT}. Upgrade credibly."
+        )
+    if (held := metadata["credibly_content"]) != content:
+        raise InputError(f"{path} holds a {held}, not a {content}. Give another path.")
+
+
+@dataclass(frozen=True)
 class Archive:
-    """A file that has been read whole and checked. Reading runs no code from it."""
+    """All that a file holds, on the CPU. Reading it runs no code from it.
 
-    def __init__(self, path: Path, content: str) -> None:
-        self._path = path
+    Attributes:
+        origin: Where it is from, for messages.
+        manifest: JSON.
+    """
+
+    origin: str
+    manifest: str
+    tensors: dict[str, Tensor]
+
+    @classmethod
+    def of(cls, parts: Mapping[str, Any], with_networks: bool) -> Self:
+        encode = _Encoder()
+        manifest = {name: encode(part) for name, part in parts.items()}
+        manifest["dtype"] = str(encode.networks[0].precise).removeprefix("torch.")
+        if with_networks:
+            manifest["networks"] = encode([network.description() for network in encode.networks])
+        text = json.dumps(manifest, default=lambda number: number.item())
+        return cls("The fit", text, encode.tensors)
+
+    @classmethod
+    def opened(cls, path: Path, content: str) -> Self:
         if not path.is_file():
             raise InputError(f"There is no file {path}. Check the path.")
-        with self._refusing_damage(), safe_open(path, "pt") as file:
+        with _refusing_damage(path), safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
-            self._check_origin(metadata, content)
+            _check_origin(path, metadata, content)
             # Copies, as the file may be replaced while they live.
-            self._tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-            text = metadata["credibly_manifest"]
-            if checksum(self._tensors) ^ crc32(text.encode()) != int(metadata["credibly_checksum"]):
+            tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+            found = cls(str(path), metadata["credibly_manifest"], tensors)
+            if found._checksum() != int(metadata["credibly_checksum"]):
                 raise ValueError("its checksum is wrong")
-            self._manifest = json.loads(text)
+        return found
 
-    @contextmanager
-    def _refusing_damage(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError:
-            raise
-        except (SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{self._path} is cut short, damaged or not from credibly.deep ({error}). Copy it "
-                "again, or fit again. A posterior from credibly.fit opens with credibly.load."
-            ) from error
+    def _checksum(self) -> int:
+        return checksum(self.tensors) ^ crc32(self.manifest.encode())
 
-    def _check_origin(self, metadata: Mapping[str, str], content: str) -> None:
-        if "credibly_format" not in metadata:
-            raise InputError(
-                f"{self._path} holds plain weights, not a {content}. Load them into the module, "
-                "and give that to deep.fit."
-            )
-        if (found := int(metadata["credibly_format"])) > FORMAT:
-            raise InputError(
-                f"{self._path} has format {found}, and this version of credibly reads formats up "
-                f"to {FORMAT}. Upgrade credibly."
-            )
-        if (held := metadata["credibly_content"]) != content:
-            raise InputError(f"{self._path} holds a {held}, not a {content}. Give another path.")
+    def write(self, path: Path, content: str) -> None:
+        metadata = {
+            "credibly_format": str(FORMAT),
+            "credibly_content": content,
+            "credibly_manifest": self.manifest,
+            "credibly_checksum": str(self._checksum()),
+        }
+        with replacing(path) as scratch:
+            scratch.touch()
+            usual = scratch.stat().st_mode
+            try:
+                save_file(self.tensors, scratch, metadata)
+            except SafetensorError as error:
+                raise OSError(f"Cannot write {path}: {error}") from error
+            scratch.chmod(usual)  # safetensors lets only the owner read its files
 
     def read(self, part: str, networks: Sequence[Network] = ()) -> Any:
         """With `networks` in place of the stored ones, and tensors of their device and dtype."""
-        precise = getattr(torch, self._manifest["dtype"])
+        with _refusing_damage(self.origin):
+            manifest = json.loads(self.manifest)
+            precise = getattr(torch, manifest["dtype"])
 
         def placed(values: Tensor) -> Tensor:
             if not networks:
@@ -144,16 +167,16 @@ class Archive:
         def decode(value: Any) -> Any:
             match value:
                 case {"tensor": key}:
-                    return placed(self._tensors[key])
+                    return placed(self.tensors[key])
                 case {"network": index}:
                     return networks[index]
                 case {"kind": kind, "fields": own}:
                     if kind not in _KINDS:
-                        raise InputError(f"{self._path} holds a {kind!r}. Upgrade credibly.")
+                        raise InputError(f"{self.origin} holds a {kind!r}. Upgrade credibly.")
                     return _KINDS[kind](**{name: decode(entry) for name, entry in own.items()})
                 case {"pairs": pairs}:
                     return {key: decode(entry) for key, entry in pairs}
             return [decode(entry) for entry in value] if isinstance(value, list) else value
 
-        with self._refusing_damage():
-            return decode(self._manifest[part])
+        with _refusing_damage(self.origin):
+            return decode(manifest[part])

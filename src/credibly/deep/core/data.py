@@ -11,8 +11,10 @@ from torch import Tensor
 from torch.utils import data as loading
 
 from credibly.deep.core.batches import Batch, Reader
-from credibly.deep.core.samplers import rows_once, rows_reached
+from credibly.deep.core.samplers import divided_size, rows_once, rows_reached
 from credibly.errors import InputError
+
+_LANDMARKS = 64
 
 
 @dataclass
@@ -47,6 +49,11 @@ class Data:
                 f"{self.name} is empty, or can be read only once. Give data that start again at "
                 "each pass, such as a DataLoader or a list of batches."
             )
+
+    def endless(self, size: int) -> Iterator[Batch]:
+        """One shuffled pass after another."""
+        while True:
+            yield from self.batches(size, shuffle=True)
 
     @cached_property
     def rows(self) -> int:
@@ -93,9 +100,40 @@ class Data:
             second += [batch.take(order[middle:])] * (middle < batch.rows)
         return replace(self, source=first), replace(self, source=second)
 
+    @property
+    def is_stream(self) -> bool:
+        """Whether its rows can be reached only by going through them."""
+        return type(self) is Data and not isinstance(self.source, list)
+
+    def landmarks(self) -> list[Tensor]:
+        """Targets that are quick to read, and that differ for other rows or another order."""
+        return [] if self.is_stream else [batch.targets for batch in self.batches(2**62)]
+
+    def share(self, rank: int, ranks: int, generator: torch.Generator) -> "Data":
+        """One of `ranks` random parts. Every nth row would not do, as classes may alternate."""
+        count, unit = (len(self.source), "batches") if type(self) is Data else (self.rows, "rows")
+        if count < ranks:
+            raise InputError(
+                f"{self.name} has too few {unit} ({count}) to divide among {ranks} ranks. Use "
+                'fewer ranks, or distributed="off".'
+            )
+        places = torch.randperm(count, generator=generator)[rank::ranks].sort().values
+        return replace(self._at(places), read=Reader(f"rank {rank}'s share of {self.name}"))
+
+    def _at(self, places: Tensor) -> "Data":
+        return replace(self, source=[self.source[place] for place in places])
+
+
+class _Rows(Data):
+    """Any of its rows can be chosen."""
+
+    def halves(self, generator: torch.Generator) -> tuple[Data, Data]:
+        first, second = torch.randperm(self.rows, generator=generator).tensor_split(2)
+        return self._at(first), self._at(second)
+
 
 @dataclass
-class _Tensors(Data):
+class _Tensors(_Rows):
     source: Batch
 
     def batches(self, size: int, shuffle: bool = False) -> Iterator[Batch]:
@@ -110,14 +148,12 @@ class _Tensors(Data):
     def identity(self, batch: Batch) -> Any:
         return batch
 
-    def halves(self, generator: torch.Generator) -> tuple[Data, Data]:
-        first, second = torch.randperm(self.rows, generator=generator).tensor_split(2)
-        take = self.source.take
-        return replace(self, source=take(first)), replace(self, source=take(second))
+    def _at(self, places: Tensor) -> Data:
+        return replace(self, source=self.source.take(places))
 
 
 @dataclass
-class _Indexed(Data):
+class _Indexed(_Rows):
     """A loader's rows and workers, in an order of our own and with no last batch dropped."""
 
     source: "loading.DataLoader[Any]"
@@ -141,6 +177,8 @@ class _Indexed(Data):
             collate_fn=self.source.collate_fn,
             pin_memory=self.source.pin_memory,
             worker_init_fn=self.source.worker_init_fn,
+            prefetch_factor=self.source.prefetch_factor if workers else None,
+            timeout=self.source.timeout if workers else 0,
             multiprocessing_context=self.source.multiprocessing_context if workers else None,
         )
         return (self.read(item) for item in loader)
@@ -149,9 +187,13 @@ class _Indexed(Data):
     def rows(self) -> int:
         return len(self.indices)
 
-    def halves(self, generator: torch.Generator) -> tuple[Data, Data]:
-        first, second = self.indices[torch.randperm(self.rows, generator=generator)].tensor_split(2)
-        return replace(self, indices=first), replace(self, indices=second)
+    def landmarks(self) -> list[Tensor]:
+        spaced = self.indices[:: -(-self.rows // _LANDMARKS)]
+        batches = self._loaded(spaced.split(self.batch_size or _LANDMARKS), workers=0)
+        return [self.indices, *(batch.targets for batch in batches)]
+
+    def _at(self, places: Tensor) -> Data:
+        return replace(self, indices=self.indices[places])
 
 
 def _count(rows: int, size: int) -> int:
@@ -168,8 +210,12 @@ def _of_loader(
 ) -> Data:
     if (indices := rows_once(loader)) is None and not as_sampled:
         indices, size = rows_reached(loader)
-    if indices is None:
-        return Data(loader, read, size)
+    return Data(loader, read, size) if indices is None else _of_rows(loader, read, size, indices)
+
+
+def _of_rows(
+    loader: "loading.DataLoader[Any]", read: Reader, size: int | None, indices: Tensor
+) -> Data:
     dataset = loader.dataset
     if type(dataset) is loading.TensorDataset and loader.collate_fn is loading.default_collate:
         whole = read(dataset.tensors)  # far quicker than row by row
@@ -186,7 +232,14 @@ def _is_one_batch(source: Any) -> bool:
     return isinstance(source, Tensor | np.ndarray | Mapping | tuple | list)
 
 
-def as_data(source: Any, name: str, arity: int | None = None, as_sampled: bool = False) -> Data:
+def is_divided(source: Any, ranks: int) -> bool:
+    """Whether it is a loader that stands for its whole data set, shared among `ranks`."""
+    return isinstance(source, loading.DataLoader) and divided_size(source, ranks) is not None
+
+
+def as_data(
+    source: Any, name: str, arity: int | None = None, as_sampled: bool = False, ranks: int = 1
+) -> Data:
     """Any form of data. Given the module's number of inputs, any targets are left out.
 
     Only `as_sampled` does a loader's sampler repeat or reorder rows, as it may in training.
@@ -201,6 +254,9 @@ def as_data(source: Any, name: str, arity: int | None = None, as_sampled: bool =
         source = list(source)
     if _is_one_batch(source):
         data: Data = _Tensors(read(source), read)
+    elif is_divided(source, ranks):  # the sampler itself would pad the rows, or drop some
+        everything = torch.arange(len(source.dataset))
+        data = _of_rows(source, read, divided_size(source, ranks), everything)
     elif isinstance(source, loading.DataLoader):
         data = _of_loader(source, read, source.batch_size, as_sampled)
     elif isinstance(source, loading.IterableDataset):

@@ -94,11 +94,26 @@ class Drawn(Approximation):
         layers = {name: one for name, one in norm_layers(self.network).items() if one not in frozen}
         if not layers:
             return self
-        batches = list(islice(problem.data.batches(size, shuffle=True), -(-_REFRESH_ROWS // size)))
-        found = [
-            batch_statistics(self.network, layers, weights, batches) for weights in self.weights()
-        ]
-        return replace(self, stored=self.stored | stacked(found))
+        count = -(-_REFRESH_ROWS // (size * problem.ranks.count))
+        batches = list(islice(problem.data.batches(size, shuffle=True), count))
+        found = stacked(
+            [batch_statistics(self.network, layers, weights, batches) for weights in self.weights()]
+        )
+        if problem.ranks.are_many:
+            _pool_statistics(found, problem)
+        return replace(self, stored=self.stored | found)
+
+
+def _pool_statistics(statistics: Weights, problem: Problem) -> None:
+    """Make the means and variances of each rank's rows those of all rows."""
+    share = problem.own_rows / problem.census.rows
+    for name in [name for name in statistics if name.endswith("running_mean")]:
+        mean, variance = statistics[name], statistics[name.removesuffix("mean") + "var"]
+        own = mean.double()
+        moments = share * torch.stack([own, variance + own**2])
+        problem.ranks.add_up([moments])
+        mean.copy_(moments[0])
+        variance.copy_((moments[1] - moments[0] ** 2).clamp(min=0))
 
 
 def stacked(draws: list[Weights]) -> Weights:

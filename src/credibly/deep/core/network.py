@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.nn.parameter import is_lazy
 
 from credibly.deep.core.batches import Inputs, mapped, tensors
 from credibly.deep.core.intercept import hooked
@@ -20,14 +21,56 @@ _ACTIVATIONS = {"cpu": 2**21}  # numbers in a batch's largest activation: a CPU 
 _ACTIVATIONS_ELSEWHERE = 2**26
 _FEWEST_ROWS, _MOST_ROWS = 8, 4096
 _LARGEST_STATISTIC = 2**16
+_PARALLEL, _COMPILED_WITHIN = "module.", "module._orig_mod."
 
 
-def _copied(module: Any) -> nn.Module:
+def _is_expanded(buffer: Tensor) -> bool:
+    """Whether entries share their memory, so that nothing could be assigned to them."""
+    return not is_lazy(buffer) and buffer.layout == torch.strided and 0 in buffer.stride()
+
+
+class _Wrapper(nn.Module):
+    """Keeps the names that PyTorch's wrappers give, without their exchanges or their compiling."""
+
+    def __init__(self, inner: nn.Module, name: str) -> None:
+        super().__init__()
+        self.add_module(name, inner)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return next(self.children())(*args, **kwargs)
+
+
+def _peeled(module: Any) -> tuple[nn.Module, str]:
+    """The module within its wrappers, and what they put before the names in a posterior."""
     if not isinstance(module, nn.Module):
         raise InputError(f"module must be a torch.nn.Module, not {type(module).__name__}.")
     module = getattr(module, "_orig_mod", module)  # torch.compile's wrapper hides layers from hooks
+    prefix = ""
+    if isinstance(module, nn.parallel.DistributedDataParallel):
+        prefix = _COMPILED_WITHIN if hasattr(module.module, "_orig_mod") else _PARALLEL
+        module = getattr(module.module, "_orig_mod", module.module)
     if isinstance(module, torch.jit.ScriptModule):
         raise InputError("A TorchScript module hides its layers. Give the nn.Module it came from.")
+    return module, prefix
+
+
+def _wrapped(module: nn.Module, prefix: str) -> nn.Module:
+    for name in reversed(prefix.split(".")[:-1]):
+        module = _Wrapper(module, name)
+    return module
+
+
+def _named_as(module: Any, stored: Mapping[str, Any]) -> nn.Module:
+    """With the wrappers that it was fitted in: a network is seldom served with them."""
+    bare, prefix = _peeled(module)
+    if not all(name.startswith(_PARALLEL) for name in bare.state_dict()):  # else names cannot tell
+        known = (_COMPILED_WITHIN, _PARALLEL, "")
+        prefix = next(p for p in known if all(name.startswith(p) for name in stored))
+    return _wrapped(bare, prefix)
+
+
+def _copied(given: Any) -> nn.Module:
+    module = _wrapped(*_peeled(given))
     # deepcopy refuses a computed tensor, such as the weight that weight_norm leaves on a layer.
     computed = {
         id(value): value.detach()
@@ -35,8 +78,9 @@ def _copied(module: Any) -> nn.Module:
         for value in vars(layer).values()
         if isinstance(value, Tensor) and not value.is_leaf
     }
+    expanded = {id(b): b.detach().clone() for b in module.buffers() if _is_expanded(b)}
     try:
-        return copy.deepcopy(module, computed)
+        return copy.deepcopy(module, computed | expanded)
     except (TypeError, RuntimeError) as error:
         raise InputError(
             f"credibly works on a copy of the module, and copy.deepcopy failed: {error}. Remove "
@@ -87,7 +131,7 @@ class Network:
         self.module, self.paired = _copied(module), paired
         self.module.eval()
         weights = list(self.module.parameters())
-        if any(nn.parameter.is_lazy(weight) for weight in weights):
+        if any(is_lazy(weight) for weight in weights):
             raise InputError("The module has lazy layers. Call it once, so that they take shape.")
         first = next((w for w in weights if w.is_floating_point()), torch.empty(0))
         self.device, self.dtype = first.device, first.dtype
@@ -128,12 +172,12 @@ class Network:
         """What a file holds of it."""
         return {
             "state": self.state,
-            "layers": self._layers(),
+            "layers": self.layers(),
             "growth": self.growth,
             "paired": self.paired,
         }
 
-    def _layers(self) -> dict[str, str]:
+    def layers(self) -> dict[str, str]:
         """PyTorch's own layers alone, as other libraries rename theirs."""
         return {
             name: f"{type(m).__name__}({m.p})" if isinstance(m, nn.Dropout) else type(m).__name__
@@ -144,7 +188,7 @@ class Network:
     @classmethod
     def restored(cls, module: Any, description: Mapping[str, Any], origin: str) -> Self:
         """The described network, if `module` has its architecture."""
-        network = cls(module, description["paired"])
+        network = cls(_named_as(module, description["state"]), description["paired"])
         if differences := network._differences(description):
             raise InputError(
                 f"{origin} holds a posterior of another architecture: "
@@ -159,7 +203,7 @@ class Network:
             {name: str(tuple(values.shape)) for name, values in state.items()}
             for state in (self.state, description["state"])
         )
-        for name, layer in self._layers().items():
+        for name, layer in self.layers().items():
             ours[name], theirs[name] = layer, description["layers"].get(name, layer)
         return [
             f"{name!r} is {theirs.get(name, 'absent')} in the file and "
@@ -182,7 +226,8 @@ class Network:
 
     @cached_property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
-        return inspect.signature(self.module.forward).parameters
+        inner = next(m for m in self.module.modules() if not isinstance(m, _Wrapper))
+        return inspect.signature(inner.forward).parameters
 
     def _arguments(self, inputs: Inputs) -> tuple[tuple[Any, ...], dict[str, Any]]:
         if not isinstance(inputs, dict):

@@ -20,6 +20,7 @@ from credibly.deep.core.likelihoods import (
     Likelihood,
 )
 from credibly.deep.core.network import Network
+from credibly.deep.core.ranks import ALONE, Ranks
 from credibly.errors import InputError, listed
 
 _SAMPLE_ROWS = 3
@@ -30,12 +31,20 @@ _SQUASHES = (
 
 
 class Census(NamedTuple):
-    """What one pass over the targets finds. The moments are by column, and only of a regression."""
+    """What one pass over the targets finds. The moments are by column, and only of a regression.
 
-    rows: int
+    Attributes:
+        rows_by_rank: The other figures are of all ranks' rows together.
+    """
+
+    rows_by_rank: list[int]
     observations: int
     mean: Tensor
     sd: Tensor
+
+    @property
+    def rows(self) -> int:
+        return sum(self.rows_by_rank)
 
 
 def checked_batches(
@@ -74,7 +83,8 @@ class Problem:
     """Its passes over the data check every target.
 
     Attributes:
-        sample: The first few rows of `data`.
+        data: This rank's rows.
+        sample: The first few rows that were given.
         outputs: The network's outputs for them.
     """
 
@@ -83,6 +93,7 @@ class Problem:
     data: Data
     sample: Batch
     outputs: Tensor
+    ranks: Ranks = ALONE
 
     @classmethod
     def of(cls, module: Any, kind: type[Likelihood] | None, data: Data) -> Self:
@@ -127,15 +138,22 @@ class Problem:
     def census(self) -> Census:
         """It also checks every target."""
         rows, observations, moments = 0, 0, []
-        for batch in self.batches():
-            rows, observations = rows + batch.rows, observations + self.observations(batch.targets)
-            if isinstance(self.likelihood, Gaussian):
-                width = 1 if self.likelihood.is_flat else batch.targets.shape[-1]
-                columns = batch.targets.reshape(-1, width).double()
-                variance, mean = torch.var_mean(columns, 0, correction=0)
-                moments.append(torch.stack([torch.full_like(mean, len(columns)), mean, variance]))
-        check_observed(observations, "data")
-        return Census(rows, observations, *_pooled(moments))
+        with self.ranks.failing_together():
+            for batch in self.batches():
+                rows += batch.rows
+                observations += self.observations(batch.targets)
+                if isinstance(self.likelihood, Gaussian):
+                    moments.append(_moments(batch.targets, self.likelihood.is_flat).cpu())
+        by_rank, counts, parts = zip(
+            *self.ranks.gathered((rows, observations, moments)), strict=True
+        )
+        check_observed(sum(counts), "data")
+        moments = [one.to(self.network.device) for part in parts for one in part]
+        return Census([*by_rank], sum(counts), *_pooled(moments))
+
+    @property
+    def own_rows(self) -> int:
+        return self.census.rows_by_rank[self.ranks.rank]
 
     def standardised(self) -> Self:
         """With the targets of a regression at mean 0 and sd 1, which fresh weights suit."""
@@ -150,13 +168,21 @@ class Problem:
             self.census  # noqa: B018 - a wrong label is refused whether or not it is used
             return self
         half_squares, observations, start = 0.0, 0, 0
-        for batch in self.batches():
-            check_finite(outputs := self.network(batch.inputs), "data", start)
-            losses = self.likelihood.losses(outputs.double(), self.targets_for(outputs, batch))
-            half_squares += float(losses.sum())
-            observations, start = observations + losses.numel(), start + batch.rows
+        with self.ranks.failing_together():
+            for batch in self.batches():
+                check_finite(outputs := self.network(batch.inputs), self.data.name, start)
+                losses = self.likelihood.losses(outputs.double(), self.targets_for(outputs, batch))
+                half_squares += float(losses.sum())
+                observations, start = observations + losses.numel(), start + batch.rows
+        half_squares, observations = self.ranks.totals(half_squares, observations)
         noise = max((2 * half_squares / observations) ** 0.5, torch.finfo(self.network.precise).eps)
         return replace(self, likelihood=replace(self.likelihood, scale=noise))
+
+
+def _moments(targets: Tensor, is_flat: bool) -> Tensor:
+    columns = targets.reshape(-1, 1 if is_flat else targets.shape[-1]).double()
+    variance, mean = torch.var_mean(columns, 0, correction=0)
+    return torch.stack([torch.full_like(mean, len(columns)), mean, variance])
 
 
 def _pooled(moments: list[Tensor]) -> tuple[Tensor, Tensor]:

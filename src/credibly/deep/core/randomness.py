@@ -41,6 +41,13 @@ def seeded(device: torch.device, *labels: Label) -> Iterator[None]:
 
 
 @contextmanager
+def forked() -> Iterator[None]:
+    """Draw from the CPU's global stream and put it back, never in the midst of another's fit."""
+    with _TURN, torch.random.fork_rng([]):
+        yield
+
+
+@contextmanager
 def isolated(device: torch.device, *labels: Label) -> Iterator[None]:
     """Seeded and without gradients, whatever the caller has set, and one thread at a time."""
     with (

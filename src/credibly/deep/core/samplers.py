@@ -6,6 +6,16 @@ import torch
 from torch import Tensor
 from torch.utils import data as loading
 
+from credibly.deep.core.randomness import forked
+
+
+def divided_size(loader: "loading.DataLoader[Any]", ranks: int) -> int | None:
+    """The batch size of a loader whose DistributedSampler divides its data set among `ranks`."""
+    batches: Any = loader.batch_sampler
+    sampler: Any = batches.sampler if type(batches) is loading.BatchSampler else None
+    is_divided = type(sampler) is loading.DistributedSampler and sampler.num_replicas == ranks
+    return batches.batch_size if is_divided else None
+
 
 def rows_once(loader: "loading.DataLoader[Any]") -> Tensor | None:
     """The rows of a loader that visits each of them once in a pass."""
@@ -31,6 +41,6 @@ def rows_reached(loader: "loading.DataLoader[Any]") -> tuple[Tensor | None, int 
         return sampler.weights.nonzero()[:, 0], loader.batch_size
     if isinstance(sampler, loading.RandomSampler):
         return torch.arange(len(sampler.data_source)), loader.batch_size
-    with torch.random.fork_rng([]):
+    with forked():
         groups = [torch.as_tensor(group) for group in loader.batch_sampler]
     return torch.cat([torch.arange(0), *groups]).unique(), max(map(len, groups), default=1)

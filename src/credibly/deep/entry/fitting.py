@@ -1,30 +1,40 @@
 """`fit`: from a module and its data to a checked posterior."""
 
 import warnings
+from contextlib import ExitStack
 from os import PathLike
 from typing import Any
 
+import numpy as np
 import torch
 
 from credibly.common.atomic import check_writable
 from credibly.common.options import as_path, check_choice, check_flag, check_integer
 from credibly.common.progress import progress_bar
 from credibly.deep.core.approximation import Approximation, Mixture
-from credibly.deep.core.data import as_data
+from credibly.deep.core.data import Data, as_data, is_divided
 from credibly.deep.core.likelihoods import LIKELIHOODS, Bernoulli, Gaussian
 from credibly.deep.core.problem import Problem, check_observed
 from credibly.deep.core.randomness import generator, isolated
+from credibly.deep.core.ranks import ALONE, Ranks, joined
+from credibly.deep.entry import sharing
 from credibly.deep.fitted import Evaluation, Fitted
 from credibly.deep.methods.method import Solution
 from credibly.deep.methods.registry import configured
-from credibly.deep.posterior import Posterior
+from credibly.deep.posterior import Posterior, archived, restored
 from credibly.deep.training.loop import Diverged
 from credibly.deep.training.run import Run
 from credibly.deep.trust.calibration import judge
 from credibly.deep.trust.held_out import predicted
 from credibly.deep.trust.tuning import HeldOut
-from credibly.errors import CrediblyWarning, InputError
+from credibly.errors import CrediblyWarning, InputError, listed
 from credibly.verdict import Verdict
+
+_OTHER_NAMES = {
+    "bernoulli": ("binary", "bce", "multilabel"),
+    "categorical": ("class", "crossentropy", "softmax"),
+    "gaussian": ("regression", "mse", "normal"),
+}
 
 
 class TrainingError(RuntimeError):
@@ -49,6 +59,7 @@ def fit(
     seed: int = 0,
     progress: bool | None = None,
     checkpoint: str | PathLike[str] | None = None,
+    distributed: str = "auto",
     **options: Any,
 ) -> Posterior:
     """Give a PyTorch module a posterior, and judge its calibration. Warns unless that is good.
@@ -68,9 +79,14 @@ def fit(
         seed: The same seed gives the same posterior on one machine.
         progress: Whether to show a bar. By default it is shown on a terminal.
         checkpoint: A file to save training in as it goes, and to resume it from if it exists.
+        distributed: Under torchrun or a process group, ranks that make the same call share one
+            fit. With `"whole"` each gives all of `data`, and with `"shards"` its own rows. With
+            `"off"` this process fits alone. `"auto"` is `"whole"` if it can be, and else warns and
+            fits alone.
         options: The method's options.
     """
-    check_choice("likelihood", likelihood, LIKELIHOODS)
+    _check_likelihood(likelihood)
+    check_choice("distributed", distributed, sharing.MODES)
     solver = configured(method, options)
     check_integer("seed", seed, 0)
     if epochs is not None:
@@ -80,26 +96,68 @@ def fit(
         trained = len(modules) > 1 or solver.assumes_trained(epochs)
     check_flag("trained", trained)
     path = None if checkpoint is None else as_path(checkpoint, "run.safetensors")
-    if path:
-        check_writable(path)
     if validation is data:
         raise InputError("validation is the training data. Give rows that training never saw.")
-    rows = as_data(data, "data", as_sampled=True)
-    held = None if validation is None else as_data(validation, "validation")
+    device, epochs, seed = device_of(modules[0]), epochs and int(epochs), int(seed)
 
-    with isolated(device_of(modules[0]), seed, "fit"), progress_bar(progress, "Starting") as bar:
-        problem, *others = (Problem.of(one, LIKELIHOODS[likelihood], rows) for one in modules)
-        if held is not None:
-            problem.check(held)
-        problem = problem if trained else problem.standardised()
-        run = Run(problem, others, held, epochs and int(epochs), trained, int(seed), bar, path)
+    def prepared(ranks: Ranks) -> tuple[list[Problem], Data | None]:
+        with ranks.failing_together():
+            if path and ranks.is_first:
+                check_writable(path)
+            rows = as_data(data, "data", as_sampled=True, ranks=ranks.count)
+            held = None
+            if validation is not None:
+                held = as_data(validation, "validation", ranks=ranks.count)
+            problems = [Problem.of(one, LIKELIHOODS[likelihood], rows) for one in modules]
+            if held is not None:
+                problems[0].check(held)
+        if not ranks.are_many:
+            return problems, held
+        is_own = distributed == "shards" and not is_divided(data, ranks.count)
+        call = {
+            "method or options": (solver, epochs, trained, path is None),
+            "likelihood": likelihood,
+            "seed": seed,
+            "kind of data": (is_own, rows.is_stream, held is None),
+        }
+        sharing.check_same_call(ranks, problems, call)
+        return sharing.spread(ranks, problems, held, is_own, seed), held
+
+    with ExitStack() as stack:
+        stack.enter_context(isolated(device, seed, "fit"))
+        ranks = stack.enter_context(joined(device)) if sharing.is_shared(distributed) else ALONE
         try:
-            posterior = _judged(solver.solve(run), run)
+            problems, held = prepared(ranks)
+        except sharing.Apart as cause:
+            if distributed != "auto":
+                raise
+            sharing.warn_alone(str(cause), stacklevel=3)
+            stack.enter_context(isolated(device, seed, "fit"))  # the streams start again
+            problems, held = prepared(ranks := ALONE)
+        bar = stack.enter_context(progress_bar(progress if ranks.is_first else False, "Starting"))
+        problem = problems[0] if trained else problems[0].standardised()
+        run = Run(problem, problems[1:], held, epochs, trained, seed, bar, path)
+        try:
+            posterior = _concluded(solver.solve(run), run)
         except Diverged as stop:
             raise training_error(stop, method, run) from None
-    if posterior.verdict.level in ("doubtful", "bad"):
+    if posterior.verdict.level in ("doubtful", "bad") and ranks.is_first:
         warnings.warn(f"The verdict is {posterior.verdict}", CrediblyWarning, stacklevel=2)
     return posterior
+
+
+def _check_likelihood(likelihood: Any) -> None:
+    if isinstance(likelihood, torch.Tensor | np.ndarray):
+        raise InputError("Give the inputs and the targets as one pair: fit(module, (x, y), ...).")
+    # A name such as "classification" or a loss is near none of ours in its spelling.
+    name = getattr(likelihood, "__name__", str(likelihood)).lower().replace("_", "")
+    for meant, words in _OTHER_NAMES.items():
+        if any(word in name for word in words):
+            raise InputError(
+                f"Unknown likelihood {likelihood!r}. Did you mean {meant!r}? Choose from "
+                f"{listed(map(repr, LIKELIHOODS))}."
+            )
+    check_choice("likelihood", likelihood, LIKELIHOODS)
 
 
 def training_error(stop: Diverged, method: str, run: Run) -> TrainingError:
@@ -124,11 +182,19 @@ def device_of(module: Any) -> torch.device:
 
 def fitted_by(method: str, approximation: Approximation, run: Run) -> Fitted:
     inputs, shape = run.problem.sample.inputs, [*run.problem.outputs.shape[1:]]
-    approximation.network.batch_size(
-        inputs
-    )  # measured once, so that a file predicts as its fit did
+    # Measured once, so that a file predicts as its fit did.
+    approximation.network.batch_size(inputs)
     arity = len(inputs) if isinstance(inputs, tuple) else 1
     return Fitted(method, approximation, run.seed, arity, shape)
+
+
+def _concluded(solution: Solution, run: Run) -> Posterior:
+    """The first rank judges, and the others take its posterior, whatever their rounding."""
+    ranks = run.problem.ranks
+    if not ranks.are_many:
+        return _judged(solution, run)
+    stored = ranks.from_first(lambda: archived(_judged(solution, run)))
+    return restored(stored, [problem.network.module for problem in (run.problem, *run.others)])
 
 
 def _judged(solution: Solution, run: Run) -> Posterior:

@@ -55,7 +55,10 @@ class Adversarial(VI):
         pgd.check_bounds(self.bounds)
 
     def solve(self, run: Run) -> Solution:
-        inputs = pgd.continuous(run.problem.data.first(_ROWS).inputs)[0]
-        epsilon = self.epsilon or _EPSILON * float(inputs.float().std())
+        def spread() -> float:
+            return float(pgd.continuous(run.problem.data.first(_ROWS).inputs)[0].float().std())
+
+        sd = run.problem.ranks.from_first(spread)
+        epsilon = self.epsilon or _EPSILON * sd
         note = f"It was trained against inputs moved by up to epsilon={epsilon:.3g}."
         return VI.solve(replace(self, epsilon=epsilon), run)._replace(explain=lambda *_: [note])

@@ -30,12 +30,16 @@ class Auto(PostHoc):
             Candidate("map", plain, is_scaled=False),
         ]
         predict = partial(fitted.predictions, [c.approximation for c in candidates])
-        return Solution(candidates, predict, partial(_explain, candidates))
+        return Solution(candidates, predict, partial(_explain, candidates, run))
 
 
-def _explain(candidates: list[Candidate], choice: Choice | None, observations: int) -> list[str]:
-    if choice is None:
-        return ['"auto" chose laplace, because it needs no validation rows.']
+def _explain(
+    candidates: list[Candidate], run: Run, choice: Choice | None, observations: int
+) -> list[str]:
+    if choice is None:  # and so no metric shows a module that was never trained
+        is_as_given = run.trained and not run.epochs
+        reminder = " It took the module as trained. To train it, give epochs." * is_as_given
+        return [f'"auto" chose laplace, because it needs no validation rows.{reminder}']
     chosen = candidates[choice.index].method
     losses: dict[str, float] = {}
     for candidate, loss in zip(candidates, choice.losses, strict=True):

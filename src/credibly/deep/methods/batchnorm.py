@@ -1,10 +1,12 @@
 """Monte Carlo batch normalisation (Teye, Azizpour and Smith 2018)."""
 
 from dataclasses import dataclass
-from itertools import chain, islice, repeat
+
+import torch
 
 from credibly.deep.core.drawn import Drawn, batch_statistics, norm_layers, stacked
 from credibly.deep.core.problem import Problem
+from credibly.deep.core.randomness import generator
 from credibly.deep.methods.method import PostHoc, Sampling, Solution, sampled
 from credibly.deep.training.run import Run
 from credibly.errors import InputError
@@ -27,19 +29,28 @@ class BatchNorm(Sampling, PostHoc):
                 "The module has no batch normalisation with running statistics, so every draw "
                 'would be the same. Use "laplace".'
             )
-        size, rows = self._size(run.problem), run.problem.census.rows
-        if not 2 <= size < rows:
+        size, rows = self._size(run.problem), run.problem.census.rows_by_rank
+        if not all(run.problem.ranks.gathered(2 <= size < min(rows))):
             raise InputError(
-                f"Batches of {size} from {rows} rows have no statistics that vary. Set batch_size "
-                "to the one that the network was trained with, and give its training data."
+                f"Batches of {size} from {min(rows)} rows have no statistics that vary. Set "
+                "batch_size to the one that the network was trained with, and give its "
+                "training data."
             )
 
     def _solve(self, problem: Problem, run: Run) -> Solution:
         network, size, count = problem.network, self._size(problem), self.draws(problem.network)
-        passes = chain.from_iterable(data.batches(size, True) for data in repeat(problem.data))
+        ranks, layers, batches = problem.ranks, norm_layers(network), problem.data.endless(size)
+        rows = torch.tensor(run.problem.census.rows_by_rank, dtype=torch.float64)
+        owners = torch.multinomial(rows, count, True, generator=generator(run.seed, "owners"))
         draws = []
-        for done, batch in enumerate(islice(passes, count)):
-            run.progress("Batch statistics", done, count)
-            draws.append(batch_statistics(network, norm_layers(network), {}, [batch]))
+        with ranks.failing_together():
+            for done, owner in enumerate(owners.tolist()):
+                run.progress("Batch statistics", done, count)
+                own = [next(batches)] if owner == ranks.rank else []
+                draws.append(batch_statistics(network, layers, {}, own))
+        stacks = stacked(draws)
+        for stack in stacks.values():
+            stack[owners != ranks.rank] = 0
+            ranks.add_up([stack])
         likelihood = problem.with_noise().likelihood
-        return sampled(self.name, Drawn(network, likelihood, count, stacked(draws)))
+        return sampled(self.name, Drawn(network, likelihood, count, stacks))

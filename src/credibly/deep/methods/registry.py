@@ -23,7 +23,7 @@ _ALL: tuple[Any, ...] = (
     *(VI, VariationalDropout, ConcreteDropout, Sgld, Sghmc, Ivon, Adversarial),
 )
 METHODS: dict[str, type[Method]] = {method.name: method for method in _ALL}
-_GENERAL = ("epochs", "trained", "validation", "seed", "progress", "checkpoint")
+_GENERAL = ("epochs", "trained", "validation", "seed", "progress", "checkpoint", "distributed")
 
 
 def configured(name: Any, options: dict[str, Any]) -> Method:

@@ -32,6 +32,5 @@ def tabulated(
     )
     cells = [*([name, f"{value:#.3g}"] for name, value in metrics.items()), *settings]
     note = f"The metrics are of {rows:,} {source} rows." if metrics else ""
-    return Table(
-        heading, ["", "value"], cells, note + " Coverage is at 95%." * ("coverage" in metrics)
-    )
+    note += " Coverage is at 95%." * ("coverage" in metrics)
+    return Table(heading, ["", "value" if cells else ""], cells, note)

@@ -118,6 +118,11 @@ class Learner:
         self.variance.clamp_(min=_LEAST_VARIANCE)
         return loss
 
+    def summands(self, loss_scale: float) -> list[Tensor]:
+        """This rank's part of all that a step must add up over the ranks."""
+        learned = [values for group in self.optimizer.param_groups for values in group["params"]]
+        return [values.grad for values in learned]
+
     def add_prior(self) -> None:
         """Add the prior's part to the gradient."""
         assert self.weights.grad is not None
@@ -144,6 +149,11 @@ class Learner:
         """All that changes, but for the optimiser's state."""
         buffers = {f"buffer {name}": stack for name, stack in self.buffers.items()}
         return {"weights": self.weights, "variance": self.variance, **buffers, **self.kept}
+
+    def is_finite(self) -> bool:
+        """But for a buffer that never was, such as an attention mask of minus infinity."""
+        masks = {f"buffer {n}" for n in self.buffers if not self.network.state[n].isfinite().all()}
+        return all(v.isfinite().all() for name, v in self.tensors().items() if name not in masks)
 
     def likelihood_of(self, member: int) -> Likelihood:
         return replace(self.likelihood, scale=float(self.variance[member].sqrt()))

@@ -1,8 +1,13 @@
-"""The loop: epochs, accumulation, mixed precision, early stopping, checkpoints and members."""
+"""The loop: epochs, accumulation, precision, early stopping, checkpoints, members and ranks.
+
+Each rank estimates the loss of its own rows from its own batch, with its own dropout and draws of
+the weights. One all-reduce adds those up. The prior and the optimiser then act alike on all ranks.
+"""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from math import inf, isfinite, sqrt
 from typing import Any
@@ -19,7 +24,7 @@ from credibly.deep.training.checkpoint import Checkpoint
 from credibly.deep.training.learner import Learner, Setup
 from credibly.deep.training.options import PRECISIONS
 from credibly.deep.training.run import Run
-from credibly.deep.training.starts import fresh
+from credibly.deep.training.starts import fresh, learned_statistics
 from credibly.deep.trust.held_out import predicted
 from credibly.deep.trust.tuning import Candidate, HeldOut
 from credibly.errors import InputError
@@ -66,9 +71,14 @@ class _Loop:
         if not self.network.trainable:
             raise InputError("The module has no weights to train.")
         self.layout = Layout(self.network, self.network.trainable)
-        usual = min(max(rows // _BATCHES, _SMALLEST_BATCH), _LARGEST_BATCH)
-        self.size = data.size_for(options.batch_size, usual)
-        self.steps_per_epoch = -(-data.count_batches(self.size) // options.accumulate)
+        self.ranks = ranks = problem.ranks
+        usual = min(max(rows // (_BATCHES * ranks.count), _SMALLEST_BATCH), _LARGEST_BATCH)
+        with ranks.failing_together():
+            self.size = data.size_for(options.batch_size, usual)
+            count = data.count_batches(self.size)
+        self.batches_per_epoch = max(ranks.gathered(count))
+        self.steps_per_epoch = -(-self.batches_per_epoch // options.accumulate)
+        self.own_share = run.problem.own_rows / rows
         epochs, steps = self.kind.fine_tuning if run.trained else self.kind.from_scratch
         self.epochs = run.epochs or max(epochs, -(-steps // self.steps_per_epoch))
         self.checks = min(self.epochs, _MOST_CHECKS)
@@ -101,6 +111,11 @@ class _Loop:
     def groups(self) -> list[range]:
         """All members at once where they are small and the module can be vectorised."""
         together = range(self.members)
+        if all(self.ranks.gathered(self._vectorises())):
+            return [together]
+        return [range(member, member + 1) for member in together]
+
+    def _vectorises(self) -> bool:
         if (
             self.members > 1
             and self.kind.vectorises
@@ -112,10 +127,16 @@ class _Loop:
                 with _training(self.network, self.kind):
                     trial.before(0)
                     trial.loss(self._placed(self.problem.sample)).backward()
-                return [together]
+                return True
             except (RuntimeError, ValueError):  # vmap lacks a rule, or the module reads a value
                 pass
-        return [range(member, member + 1) for member in together]
+        return False
+
+    def _epoch(self) -> Iterator[Batch]:
+        """Among several ranks, one that runs out of batches starts again, so that none waits."""
+        if self.ranks.are_many:
+            return islice(self.problem.data.endless(self.size), self.batches_per_epoch)
+        return self.problem.data.batches(self.size, shuffle=True)
 
     def _placed(self, batch: Batch) -> Batch:
         dtype = None if isinstance(self.problem.likelihood, Gaussian) else torch.long
@@ -124,18 +145,23 @@ class _Loop:
     def _step(self, learner: Learner, scaler: Any, batches: list[Batch], at: _Position) -> None:
         precision, optimizer = PRECISIONS.get(self.options.mixed_precision), learner.optimizer
         # By rows, so that the estimate of the whole data set's loss has no bias.
-        share = self.run.problem.census.rows / sum(batch.rows for batch in batches)
+        share = self.run.problem.own_rows / sum(batch.rows for batch in batches)
         for group in optimizer.param_groups:
             group["lr"] = learner.rate(at.step) * group.get("rate_factor", 1)
         learner.before(at.step)
+        spoiled = None
         for batch in batches:
             with torch.autocast(self.network.device.type, precision, enabled=precision is not None):
                 loss = learner.loss(self._placed(batch))
-            if not isfinite(loss.item()):
-                raise self._diverged("loss", learner, at, batch)
+            if not spoiled and not isfinite(loss.item()):
+                spoiled = batch
             scaler.scale(loss * (share / learner.setup.observations)).backward()
+        if self._add_up(learner, scaler, spoiled is not None):
+            raise self._diverged("loss", learner, at, spoiled)
         scaler.unscale_(optimizer)
-        with torch.no_grad():
+        # Langevin's noise must be the same on all ranks, or their weights would part.
+        common = seeded(self.network.device, learner.setup.seeds[0], "step", at.step)
+        with torch.no_grad(), common if self.ranks.are_many else nullcontext():
             learner.add_prior()
             scaler.step(optimizer)
             scaler.update()
@@ -143,10 +169,33 @@ class _Loop:
         optimizer.zero_grad()
         at.step += 1
 
+    def _add_up(self, learner: Learner, scaler: Any, is_spoiled: bool) -> bool:
+        """Sum a step over the ranks, and say whether the loss of any was not finite."""
+        if not self.ranks.are_many:
+            return is_spoiled
+        with torch.no_grad():
+            spoiled = learner.variance.new_tensor([is_spoiled])
+            variance = [learner.variance.mul_(self.own_share)] if learner.learns_noise else []
+            self.ranks.add_up([*learner.summands(scaler.get_scale()), *variance, spoiled])
+        return bool(spoiled)
+
+    def _share_buffers(self, learner: Learner) -> None:
+        """The ranks' mean of each batch statistic, and else the first rank's buffer."""
+        if not self.ranks.are_many:
+            return
+        learned = learned_statistics(self.network)
+        for name, stack in learner.buffers.items():
+            if name in learned and stack.is_floating_point():
+                self.ranks.add_up([mean := stack.to(self.network.precise) * self.own_share])
+                stack.copy_(mean)
+            else:
+                self.ranks.copy_first([stack])
+
     def _diverged(
         self, what: str, learner: Learner, at: _Position, batch: Batch | None
     ) -> Diverged:
-        if batch and not all(x.isfinite().all() for x in tensors(batch.inputs)):
+        is_clean = not batch or all(x.isfinite().all() for x in tensors(batch.inputs))
+        if not all(self.ranks.gathered(is_clean)):
             cause = "A row of that batch has a NaN or an infinity in its inputs. Remove or fill it."
         elif self.network.dtype == torch.float16 or self.options.mixed_precision == "float16":
             cause = "The likely cause is an overflow in float16. Use bfloat16."
@@ -160,6 +209,9 @@ class _Loop:
         return Diverged(f"{message} {cause}", self.finished + at.kept)
 
     def _held_out_loss(self, members: list[Approximation]) -> float:
+        return self.ranks.from_first(partial(self._loss_of, members))
+
+    def _loss_of(self, members: list[Approximation]) -> float:
         assert self.stopping is not None
         mixture = Mixture.of([member.thinned(_CHECKED_DRAWS) for member in members])
         candidates = [Candidate("", mixture, isinstance(mixture.likelihood, Gaussian))]
@@ -187,14 +239,15 @@ class _Loop:
         while at.check < self.checks and at.check - at.best_check < patience:
             first, last = (self.epochs * c // self.checks for c in (at.check, at.check + 1))
             # Seeded afresh, so that a resumed run needs no generator's state.
-            streams = seeded(self.network.device, run.seed, "epoch", members.start, first)
-            with streams, _training(self.network, self.kind):
+            labels = run.seed, "epoch", members.start, first, *self.ranks.own
+            with seeded(self.network.device, *labels), _training(self.network, self.kind):
                 for _ in range(first, last):
-                    batches = self.problem.data.batches(self.size, shuffle=True)
+                    batches = self._epoch()
                     while group := [*islice(batches, self.options.accumulate)]:
                         self._step(learner, scaler, group, at)
                         run.progress(stage, at.step, learner.setup.steps)
-            if not all(values.isfinite().all() for values in learner.tensors().values()):
+            self._share_buffers(learner)
+            if not learner.is_finite():
                 raise self._diverged("weights", learner, replace(at, step=at.step - 1), None)
             at.check, latest = at.check + 1, current()
             if not self.stopping or at.check < learner.earliest_stop * self.checks:
@@ -243,7 +296,7 @@ def train(kind: type[Learner], options: Any, run: Run, members: int = 1) -> list
     run.progress("Batch statistics")
     with seeded(loop.network.device, run.seed, "statistics"):
         return [
-            member.refreshed(loop.problem, loop.size)
+            member.refreshed(run.problem, loop.size)
             if isinstance(member, Drawn) and member.count > 1 and kind.learns_statistics
             else member
             for member in loop.finished

@@ -16,9 +16,10 @@ from credibly.methods.cavi.passing import draw, rounding_errors, sweep
 from credibly.methods.cavi.starts import best_start, loosened
 from credibly.methods.cavi.stochastic import ascend_by_batches
 from credibly.methods.latent.nested import objection
-from credibly.methods.method import Run, plain
+from credibly.methods.method import Run
 from credibly.methods.numerics import Stage, stream
 from credibly.methods.target import Target, check_room
+from credibly.methods.variational.approximation import record_of
 from credibly.modeling.protocols import Conjugate, Density, LatentGaussian
 from credibly.results.result import Result
 
@@ -62,8 +63,9 @@ class CAVI:
             return "it comes neither from from_nodes nor from a formula"
         if reason := objection(model):
             return reason
-        is_normal = model.latent_field().has_normal_response
-        return None if is_normal else "only the gaussian and lognormal families are conjugate"
+        if model.latent_field().has_normal_response:
+            return None
+        return "only the gaussian and lognormal families, with the identity link, are conjugate"
 
     def _solve(self, target: Target, run: Run) -> Result:
         run.refuse_checkpoint(self.name)
@@ -131,19 +133,11 @@ class CAVI:
         if not np.isfinite(bound := found.last.bound.item() + log_units):
             raise np.linalg.LinAlgError("The bound is not finite.")
         unfinished = f"The bound was still rising after {found.passes:,} passes. Raise max_passes."
-        record = {
-            "seed": run.seed,
-            "options": plain(self),
-            "approximation": True,
-            "elbo": [value + log_units for value in found.trace],
-            "passes": found.passes,
-            "failure": None if found.has_converged else unfinished,
-            "remarks": [],
-        }
+        notes = {"elbo": [value + log_units for value in found.trace], "passes": found.passes}
         return Result(
             self.name,
             {name: values[None] for name, values in draws.items()},
             model.axes,
-            record=record,
+            record=record_of(self, run, None if found.has_converged else unfinished) | notes,
             log_evidence=bound,
         )

@@ -10,14 +10,14 @@ from credibly.compiler.simplify import trace
 from credibly.methods.ep.loop import Match, Settled, settle
 from credibly.methods.ep.points import points_for
 from credibly.methods.ep.sites import Joint
-from credibly.methods.ep.tilting import tilt
+from credibly.methods.ep.tilting import on_lowered, tilt
 from credibly.methods.evaluator import Evaluator
 from credibly.methods.method import Run
 from credibly.methods.numerics import Floats, collector_paused
-from credibly.methods.tall.table import Prior
 from credibly.methods.target import Target
 from credibly.methods.variational.normal import Normal
 from credibly.modeling.precision import upcast
+from credibly.modeling.prior_alone import PriorAlone
 from credibly.modeling.rowwise import Rowwise
 from credibly.modeling.tracing import tracing
 
@@ -55,7 +55,10 @@ class Blocks:
         assert isinstance(model, Rowwise)
         self._target, self._power, self._run, self._sweeps = target, power, run, 0
         self._powers = np.full(1 + min(len(model.columns()[0]), _MOST_BLOCKS), float(power))
-        self._prior, self._blocks = Target(Prior(model)), _by_block(model, len(self._powers) - 1)
+        self._prior, self._blocks = (
+            Target(PriorAlone(model)),
+            _by_block(model, len(self._powers) - 1),
+        )
         self._points = points_for(target.size, target.work, rng)
 
     def _log_factors(self, positions: Floats) -> Floats:
@@ -71,7 +74,7 @@ class Blocks:
             self._powers[:] = self._power
         factors = self._log_factors(joint.positions(self._points.standard))
         each = zip(factors[:, None], joint.to_standard(joint.sites), self._powers, strict=True)
-        tilts = [tilt(self._points, *factor) for factor in each]
+        tilts = [tilt(self._points, *factor)[0] for factor in each]
         steps, self._powers = np.array([t.step for t in tilts]), np.array([t.power for t in tilts])
         step = joint.from_standard(steps)
         return Match(step, steps[:, :-1], joint.log_integral_after(step))
@@ -84,9 +87,4 @@ class Blocks:
 
     @property
     def remarks(self) -> tuple[str, ...]:
-        if not len(lowered := self._powers[1:][self._powers[1:] < self._power]):
-            return ()
-        return (
-            f"For {len(lowered)} of {len(self._powers) - 1} blocks of rows the power was lowered, "
-            f"as far as {lowered.min():.2g}, to keep their cavities proper and their moments sure.",
-        )
+        return on_lowered(self._powers[1:], self._power, "blocks of rows")

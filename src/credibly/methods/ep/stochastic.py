@@ -10,7 +10,7 @@ from credibly.methods.ep.loop import Settled, advance, unsettled
 from credibly.methods.ep.points import points_for
 from credibly.methods.ep.sites import Joint
 from credibly.methods.ep.sums import FactorSums
-from credibly.methods.ep.tilting import tilt
+from credibly.methods.ep.tilting import on_lowered, tilt
 from credibly.methods.method import Run
 from credibly.methods.numerics import Floats
 from credibly.methods.tall.table import Rows, Table
@@ -27,8 +27,6 @@ _THRIFT = 32  # every batch has fresh points, so each needs fewer
 class SharedSite:
     """A factor is one row, or a few if there are many. They are dealt anew for every pass."""
 
-    remarks = ()
-
     def __init__(self, target: Target, power: float, run: Run, rng: np.random.Generator) -> None:
         assert isinstance(target.model, Rowwise)
         self._target, self._power, self._run, self._rng = target, power, run, rng
@@ -36,6 +34,7 @@ class SharedSite:
         self._factors = min(table.count, _MOST_FACTORS)
         self._batch_count = max(self._factors // _BATCH, 1)
         self._rows = FactorSums(table, -(-table.count // self._batch_count))
+        self._powers: list[float] = []
 
     def _batches(self) -> list[list[Rows]]:
         factors = np.array_split(self._rng.permutation(self._table.count), self._factors)
@@ -48,7 +47,10 @@ class SharedSite:
         self._target.evaluations += len(positions) // self._batch_count
         groups = self._table.prior.log_densities(positions)[None], self._rows(positions, factors)
         each = zip(groups, joint.to_standard(joint.sites), strict=True)
-        return joint.from_standard(np.array([tilt(points, *x, self._power).step for x in each]))
+        (of_prior,), of_rows = (tilt(points, *group, self._power) for group in each)
+        self._powers = [*self._powers, *(found.power for found in of_rows)][-self._factors :]
+        shared = np.mean([found.step for found in of_rows], axis=0)
+        return joint.from_standard(np.array([of_prior.step, shared]))
 
     def _pass(self, joint: Joint, memory: int) -> Joint:
         """The sites so far count as `memory` passes.
@@ -63,7 +65,7 @@ class SharedSite:
 
     def propagate(self, start: Normal) -> Settled[Joint]:
         table = self._table
-        table.check_separable(start.mean, self._rng.integers(table.count, size=2 * table.chunk))
+        table.check_separable(start.mean, self._rng)
         joint = Joint.shared_out(start, table.prior, np.array([1.0, self._factors]))
         memory, last_move = 1, np.zeros_like(joint.sites)
         for number in range(_MOST_PASSES):
@@ -84,3 +86,9 @@ class SharedSite:
         """With each factor's own site, from one more pass. The shared one would overstate it."""
         step = sum(len(factors) * self._step(joint, factors) for factors in self._batches())
         return joint.log_integral_after(np.asarray(step) / self._factors)
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        """On the last pass."""
+        factors = "rows" if self._factors == self._table.count else "groups of rows"
+        return on_lowered(np.array(self._powers), self._power, factors)

@@ -20,7 +20,7 @@ class Tilt(NamedTuple):
 
     Attributes:
         step: The change of the site.
-        power: The lowest that was used.
+        power: That which was used.
     """
 
     step: Floats
@@ -63,8 +63,8 @@ def _tilt(points: Points, misfit: Floats, powers: Floats) -> Tilt:
     return Tilt(step / power, float(power))
 
 
-def tilt(points: Points, log_factors: Floats, site: Floats, power: float) -> Tilt:
-    """The mean step for the factors `(factor, point)` that have this site.
+def tilt(points: Points, log_factors: Floats, site: Floats, power: float) -> list[Tilt]:
+    """For each of the factors `(factor, point)` that have this site.
 
     The power is halved until the cavity is proper, and further if the weights are too uneven.
     Raises `LinAlgError` if none will do.
@@ -72,5 +72,14 @@ def tilt(points: Points, log_factors: Floats, site: Floats, power: float) -> Til
     powers = power / 2 ** np.arange(_MOST_HALVINGS)
     powers = powers[powers * np.linalg.eigvalsh(site[:-1, :-1])[-1] < 1]
     misfits = log_factors - log_site(site, points.standard)
-    steps, taken = zip(*(_tilt(points, misfit, powers) for misfit in misfits), strict=True)
-    return Tilt(np.mean(steps, axis=0), min(taken))
+    return [_tilt(points, misfit, powers) for misfit in misfits]
+
+
+def on_lowered(powers: Floats, asked: float, factors: str) -> tuple[str, ...]:
+    """A sentence for the verdict, if any of these factors had less than the power asked for."""
+    if not len(lowered := powers[powers < asked]):
+        return ()
+    return (
+        f"For {len(lowered)} of {len(powers)} {factors} the power was lowered, as far as "
+        f"{lowered.min():.2g}, to keep their cavities proper and their moments sure.",
+    )

@@ -11,9 +11,10 @@ from credibly.methods.latent.component import Component
 from credibly.methods.latent.conditional import Solve
 from credibly.methods.latent.mixture import Mixture
 from credibly.methods.latent.surface import NoPosterior, Surface, find_peak
-from credibly.methods.method import Run, plain
+from credibly.methods.method import Run
 from credibly.methods.numerics import Floats, Stage, stream
 from credibly.methods.target import Target, check_room
+from credibly.methods.variational.approximation import record_of
 from credibly.methods.variational.family import matched_noise
 from credibly.modeling.latent.field import LatentField
 from credibly.modeling.protocols import LatentGaussian
@@ -67,20 +68,12 @@ def solve_nested(method: Any, target: Target, run: Run, solve: Solve, design: st
         return component.normal.colour(matched_noise(rng, count, component.normal.noise_size))
 
     draws = mixture.draw(rng.permutation(method.draws), rng, shifts)
-    record = {
-        "seed": run.seed,
-        "options": plain(method),
-        "approximation": True,
-        "evidence": "latent",
-        "points": len(mixture.shares),
-        "failure": mixture.flaw,
-        "remarks": [],
-    }
+    notes = {"evidence": "latent", "points": len(mixture.shares)}
     return Result(
         method.name,
         {name: values[None] for name, values in draws.items()},
         target.model.axes,
-        record=record,
+        record=record_of(method, run, mixture.flaw) | notes,
         log_evidence=None if mixture.flaw else float(mixture.log_evidence),
         mixture=mixture if run.check else None,
     )

@@ -24,26 +24,36 @@ class OtherMode(NamedTuple):
     names: list[str]
 
 
-def _prior_edges(mixture: Mixture) -> tuple[Floats, np.ndarray]:
-    """Along each coordinate, the offsets below and above the mean at which its prior dies away.
+class Edges(NamedTuple):
+    """Of each coordinate's prior, below the mean and above it.
 
-    Also whether it does so before the numbers overflow.
+    Attributes:
+        offsets: From the mean to where it dies away.
+        are_reached: Whether it does so before the numbers overflow.
     """
+
+    offsets: Floats
+    are_reached: np.ndarray
+
+
+def prior_edges(mixture: Mixture) -> Edges:
     (mean, sd), size = mixture.moments, len(mixture.cell)
+    if not size:
+        return Edges(np.zeros((2, 0)), np.zeros((2, 0), bool))
     offsets = np.multiply.outer([-1, 1], np.outer(sd, _DISTANCES))
     points = mean + offsets[..., None] * np.eye(size)[:, None]
     levels = mixture.model.constrain(points.reshape(-1, size))[0].reshape(offsets.shape)
     has_fallen = ~(levels > np.maximum.accumulate(levels, axis=2) - _PRIOR_DEPTH)
     last = np.where(has_fallen.any(axis=2), has_fallen.argmax(axis=2), -1)
     edges = np.take_along_axis(offsets, last[..., None], axis=2)[..., 0]
-    return edges, np.asarray((has_fallen & np.isfinite(levels)).any(axis=2))
+    return Edges(edges, np.asarray((has_fallen & np.isfinite(levels)).any(axis=2)))
 
 
-def endless(mixture: Mixture, run: Run) -> list[str]:
+def endless(mixture: Mixture, edges: Edges, run: Run) -> list[str]:
     """The hyperparameters whose prior has no end, on a side where the posterior stops falling."""
     model, (mean, sd), names = mixture.model, mixture.moments, []
     surface = Surface(model, mixture.solve, lambda: run.progress("Looking for other modes"))
-    for side, axis in np.argwhere(~_prior_edges(mixture)[1]) if surface.size else ():
+    for side, axis in np.argwhere(~edges.are_reached):
         points = mean + np.outer((2 * side - 1) * _FAR, sd * np.eye(surface.size)[axis])
         heights = np.array([*map(surface.height, points)])
         if (np.diff(heights[np.isfinite(heights)]) > -_LEAST_FALL).any():
@@ -51,9 +61,9 @@ def endless(mixture: Mixture, run: Run) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _starts(surface: Surface, mixture: Mixture) -> Iterator[Floats]:
+def _starts(surface: Surface, mixture: Mixture, edges: Edges) -> Iterator[Floats]:
     """On the way to some corners of the prior: wherever the density rises again."""
-    (below, above), mean, model = _prior_edges(mixture)[0], mixture.moments[0], mixture.model
+    (below, above), mean, model = edges.offsets, mixture.moments[0], mixture.model
     # Two scales often trade one for the other, so the first corners move them opposite ways.
     odd = np.arange(surface.size) % 2 == 1
     corners = [np.where(odd, below, above), np.where(odd, above, below)]
@@ -65,7 +75,7 @@ def _starts(surface: Surface, mixture: Mixture) -> Iterator[Floats]:
         yield from points[(heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])]
 
 
-def _of_hyperparameters(surface: Surface, mixture: Mixture) -> Iterator[OtherMode]:
+def _of_hyperparameters(surface: Surface, mixture: Mixture, edges: Edges) -> Iterator[OtherMode]:
     model, (mean, sd) = mixture.model, mixture.moments
     held = mixture.points[mixture.shares > mixture.shares.max() * np.exp(-5)]
 
@@ -73,7 +83,7 @@ def _of_hyperparameters(surface: Surface, mixture: Mixture) -> Iterator[OtherMod
         is_covered = (np.abs(held - point) <= mixture.cell).all(axis=1).any()
         return bool(is_covered or (np.abs(point - mean) < _HOME * sd).all())
 
-    for start in _starts(surface, mixture):
+    for start in _starts(surface, mixture, edges):
         with suppress(NoPosterior):
             peak = find_peak(surface, start, is_known)
             volume = -np.linalg.slogdet(peak.curvature / (2 * np.pi))[1] / 2
@@ -96,13 +106,15 @@ def _of_field(mixture: Mixture, rng: np.random.Generator) -> Iterator[OtherMode]
                 yield OtherMode(odds, ["the coefficients or effects"])
 
 
-def other_mode(mixture: Mixture, rng: np.random.Generator, run: Run) -> OtherMode | None:
+def other_mode(
+    mixture: Mixture, edges: Edges, rng: np.random.Generator, run: Run
+) -> OtherMode | None:
     """The heaviest that a few climbs from dispersed starts find, if any matters."""
     model = mixture.model
     found: list[OtherMode] = []
     surface = Surface(model, mixture.solve, lambda: run.progress("Looking for other modes"))
     if surface.size:
-        found += _of_hyperparameters(surface, mixture)
+        found += _of_hyperparameters(surface, mixture, edges)
     if not model.is_log_concave:
         found += _of_field(mixture, rng)
     return max(found, default=None)

@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from credibly.methods.latent.conditional import Conditional, Solve
 from credibly.methods.numerics import Floats
+from credibly.modeling.latent.differences import slope_and_curvature
 from credibly.modeling.latent.field import LatentField
 
 _REMEMBERED = 24
@@ -67,21 +67,6 @@ class Peak(NamedTuple):
     curvature: Floats
 
 
-def _derivatives(
-    surface: Surface, point: Floats, level: float, steps: Floats
-) -> tuple[Floats, Floats]:
-    """The gradient and the curvature, over steps so long that the field's tolerance cannot show."""
-    moves = np.diag(steps)
-    up, down = (np.array([surface.height(point + s * move) for move in moves]) for s in (1, -1))
-    curvature = np.diag(2 * level - up - down)
-    for a, b in combinations(range(len(point)), 2):
-        both = surface.height(point + moves[a] + moves[b])
-        curvature[a, b] = curvature[b, a] = up[a] + up[b] - both - level
-    if not np.isfinite(curvature).all():
-        raise NoPosterior(f"The search for the hyperparameters failed. {surface.failures[-1][1]}")
-    return (up - down) / (2 * steps), curvature / np.outer(steps, steps)
-
-
 def find_peak(
     surface: Surface, point: Floats, is_known: Callable[[Floats], bool] = lambda _: False
 ) -> Peak:
@@ -90,7 +75,11 @@ def find_peak(
         raise NoPosterior(f"The fit failed at its start. {surface.failures[-1][1]}")
     steps, reach = np.full(surface.size, _FIRST_STEP), _FIRST_REACH
     for _ in range(_MOST_STEPS):
-        gradient, curvature = _derivatives(surface, point, level, steps)
+        # The steps are so long that the field's tolerance cannot show.
+        gradient, curvature = slope_and_curvature(surface.height, point, level, steps)
+        if not np.isfinite(curvature).all():
+            cause = surface.failures[-1][1]
+            raise NoPosterior(f"The search for the hyperparameters failed. {cause}")
         steps = np.clip(_STEP_IN_SDS / np.sqrt(np.abs(np.diag(curvature))), *_STEP_LIMITS)
         values, axes = np.linalg.eigh(curvature)
         values = np.maximum(np.abs(values), _LEAST_CURVATURE)

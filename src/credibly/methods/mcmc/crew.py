@@ -1,7 +1,7 @@
-"""Run many chains of one program on all cores."""
+"""Run many chains of one program, on all that the fit's team has."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from typing import Any, Self
@@ -10,15 +10,16 @@ import numpy as np
 
 from credibly.methods.mcmc.metric import Floats, Metric
 from credibly.methods.mcmc.program import Program, Segment, Tuning
-from credibly.methods.numerics import cores, stream
+from credibly.methods.numerics import stream
+from credibly.methods.spread.team import current_team
 
 
 class Crew:
     """Each chain draws from a stream that its name fixes, so threads do not affect the draws."""
 
     def __init__(self, program: Program, seed: int) -> None:
-        self.program, self.seed = program, seed
-        self._pool = ThreadPoolExecutor(cores(), thread_name_prefix="credibly-chain")
+        self.program, self.seed, self._team = program, seed, current_team()
+        self._pool = ThreadPoolExecutor(self._team.threads, thread_name_prefix="credibly-chain")
         self._leaving = threading.Event()
 
     def __enter__(self) -> Self:
@@ -38,7 +39,7 @@ class Crew:
         return stream(self.seed, *name)
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        return list(self._pool.map(function, items))
+        return self._team.map(function, items, self._pool)
 
     def run(
         self,
@@ -56,10 +57,12 @@ class Crew:
         """
         together = Segment.empty(len(positions), count, positions.shape[1], *step_sizes.shape[1:])
 
-        def advance(chain: int) -> None:
-            start, rng, done = positions[chain], self.rng(*name, chain), 0
-            held = {} if levels is None else {"level": levels[chain]}
-            pieces = self.program.run(start, metric, step_sizes[chain], tuning, count, rng, **held)
+        def course(chain: int) -> tuple[Any, ...]:
+            rng, held = self.rng(*name, chain), () if levels is None else (levels[chain],)
+            return positions[chain], metric, step_sizes[chain], tuning, count, rng, *held
+
+        def advance(begun: tuple[int, Iterable[Segment]]) -> None:
+            (chain, pieces), done = begun, 0
             with np.errstate(all="ignore"):  # an improper posterior overflows; the verdict says so
                 for piece in pieces:
                     for whole, part in zip(together, piece, strict=True):
@@ -68,6 +71,9 @@ class Crew:
                     if self._leaving.is_set():
                         return
 
-        self.map(advance, range(len(positions)))
+        own = self._team.share(len(positions))
+        begun = self._team.chains(self.program, [course(chain) for chain in own])
+        self.map(advance, list(zip(own, begun, strict=True)))
+        self._team.complete(together, name, positions, metric, step_sizes, tuning)
         self.program.target.evaluations += together.evaluations
         return together

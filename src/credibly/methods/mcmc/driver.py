@@ -14,7 +14,7 @@ from credibly.methods.mcmc.neck import Necks
 from credibly.methods.mcmc.program import STATISTICS, Tuning
 from credibly.methods.method import Run, plain
 from credibly.methods.numerics import Stage, collector_paused
-from credibly.methods.starts import find_starts
+from credibly.methods.resuming import signature_of
 from credibly.methods.target import Target
 from credibly.results.result import Mode, Origin, Result
 
@@ -53,13 +53,10 @@ class _Driver:
 
     def _open_checkpoint(self) -> Checkpoint:
         assert self._run.checkpoint
-        program = self._crew.program
-        probes = find_starts(self._target.model, program.evaluate, 2, np.random.default_rng(0))[0]
-        values = [*program.evaluate(probes), *self._target.constrain(probes).values()]
         settings = {k: v for k, v in plain(self._sampler).items() if k not in _OF_LENGTH_ONLY}
         settings |= {"method": self._sampler.name, "seed": self._run.seed}
         settings["variables"] = {name: v.shape for name, v in self._target.variables.items()}
-        signature = np.concatenate([np.ravel(value) for value in values], dtype=np.float64)
+        signature = signature_of(self._target, self._crew.program.evaluate)
         return Checkpoint(self._run.checkpoint, settings, signature, self._target)
 
     def sample(self) -> Result:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -107,7 +108,7 @@ class Gibbs(Sampler):
         moves += [Enumerated(target, name) for name in left if name in layout.lattices]
         if rest := tuple(name for name in left if name not in layout.lattices):
             moves.append(_move(target, rest, NUTS() if target.is_differentiable else Metropolis()))
-        return Sweep(moves, target)
+        return Sweep(moves, target, partial(self._program, target))
 
     def _warm_up(self, crew: Any, run: Run) -> Chains:
         """A block may be far narrower in a rare state of the others, as a slab is when it is on."""

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from credibly.compiler import xla
 from credibly.compiler.narrow import narrowed
 from credibly.methods.mcmc import short
 from credibly.methods.mcmc.crew import Crew
@@ -16,6 +15,8 @@ from credibly.methods.mcmc.kernel import DIVERGENCE, Point
 from credibly.methods.mcmc.metric import MAX_RANK, Floats, Metric
 from credibly.methods.mcmc.metric_fit import fit_metric
 from credibly.methods.mcmc.program import STATISTICS, Segment, Tuning
+from credibly.methods.spread.resident import Resident
+from credibly.methods.spread.team import current_team
 from credibly.methods.target import Target
 from credibly.modeling.tracing import tracing
 
@@ -93,16 +94,14 @@ class Lockstep:
         if precision == "float32":
             with tracing():
                 graph = narrowed(graph)
-        self._data = jax.device_put(graph.data)
-        metric, rows = (
-            _padded(Metric.diagonal(np.ones(target.size))),
-            np.zeros((3, chains, target.size)),
-        )
-        self._compiled = xla.compiled(
-            ("lockstep", graph.structure, chains),
-            lambda: jax.jit(partial(_integrate, graph.bind)).lower(
-                self._data, metric, rows, np.float64(0), np.int64(1)
-            ),
+        self._team = current_team()
+        self._each = -(-chains // self._team.devices)
+        metric = _padded(Metric.diagonal(np.ones(target.size)))
+        self._compiled = Resident(
+            ("lockstep", graph.structure, self._each),
+            partial(_integrate, graph.bind),
+            graph.data,
+            (metric, np.zeros((3, self._each, target.size)), np.float64(0), np.int64(1)),
             level=2,
         )
         self.single = short.program_for(target)
@@ -118,8 +117,17 @@ class Lockstep:
     def _integrated(
         self, metric: Metric, rows: Any, step_size: float, steps: int
     ) -> tuple[Swarm, Floats]:
-        arguments = _padded(metric), np.array(rows), np.float64(step_size), np.int64(steps)
-        found = xla.first_result(self._compiled, self._data, *arguments)
+        metric, stride = _padded(metric), (np.float64(step_size), np.int64(steps))
+
+        def on_device(block: Floats) -> Floats:
+            full = block.swapaxes(0, 1).take(np.arange(self._each), axis=1, mode="clip")
+            return self._compiled(metric, full, *stride)[: len(block)]
+
+        def on_own_devices(own: Floats) -> Floats:
+            blocks = np.split(own, range(self._each, len(own), self._each))
+            return np.concatenate(self._team.map(on_device, blocks))
+
+        found = self._team.divided(on_own_devices, np.stack(rows, axis=1), 3 * self.target.size + 1)
         self.target.evaluations += steps * len(found)
         positions, gradients, momenta = np.split(found[:, :-1], 3, axis=1)
         return Swarm(positions, gradients, found[:, -1]), momenta

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 from credibly.methods.mcmc.program import Program
@@ -42,4 +43,5 @@ class Metropolis(Sampler):
     def _program(self, target: Target) -> Program:
         if self.proposal is None:
             return Program(self._kernel, target)
-        return Sweep([Proposed(target, tuple(target.model.layout.shapes), self.proposal)], target)
+        move = Proposed(target, tuple(target.model.layout.shapes), self.proposal)
+        return Sweep([move], target, partial(self._program, target))

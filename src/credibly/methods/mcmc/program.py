@@ -31,6 +31,7 @@ from credibly.methods.mcmc.kernel import (
 )
 from credibly.methods.mcmc.metric import Dense, Floats, LowRank, Metric
 from credibly.methods.mcmc.metric_fit import fit_metric
+from credibly.methods.spread.resident import Resident
 from credibly.methods.target import Target
 from credibly.modeling.protocols import Opaque
 
@@ -179,15 +180,20 @@ class Program:
         accept: The acceptance rate for the warm-up to steer by.
         work: The cost of one evaluation, in additions.
         blocks: How many step sizes a chain has, if it has an array of them.
+        recipe: Makes it again in a worker.
+        varied: The attributes in which a copy may differ from what `recipe` makes.
     """
 
     blocks: int | None = None
+    recipe: Callable[[], "Program"] | None = None
+    varied: tuple[str, ...] = ("_fence", "_is_scouting")
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.kernel, self.max_effort = kernel, kernel.max_effort
         self.uses_gradient, self.accept = kernel.uses_gradient, kernel.best_acceptance(target.size)
         graph = target.gradient if kernel.uses_gradient else target.level
         self._compile(target, kernel, [graph], partial(_loop, kernel))
+        self.recipe = partial(Program, kernel, target)
 
     def _compile(
         self,
@@ -209,23 +215,22 @@ class Program:
         if target.may_stall:
             self._fence = target.model.centre() + np.array([[-np.inf], [np.inf], [0]])
 
-        work += _WORK_PER_COORDINATE * target.size
+        own_work = _WORK_PER_COORDINATE * target.size
+        work += own_work
         self.work = work + calls_python * _WORK_OF_PYTHON
-        whole = work < xla.MOST_WORK_IN_ONE_KERNEL and all(map(xla.fits_one_kernel, graphs))
-        whole &= not calls_python
+        whole = not calls_python and all(xla.suits_one_kernel(g, own_work) for g in graphs)
         is_long = work >= _WORK_TO_OPTIMISE_FULLY or target.size >= _SIZE_TO_OPTIMISE_FULLY
         loop = partial(
             loop, [partial(g.bind, stand_in=as_loop) if whole else g.bind for g in graphs]
         )
-        with jax.default_device("cpu") if calls_python else nullcontext():
-            self._data = jax.device_put([graph.data for graph in graphs])
-            self._compiled = xla.compiled(
-                (key, *(graph.structure for graph in graphs)),
-                lambda: jax.jit(xla.as_one_kernel(loop) if whole else loop).lower(
-                    self._data, self._fence, *self._arguments()
-                ),
-                level=2 if is_long else int(work >= _MOST_WORK_UNOPTIMISED),
-            )
+        self._compiled = Resident(
+            (key, *(graph.structure for graph in graphs)),
+            xla.as_one_kernel(loop) if whole else loop,
+            [graph.data for graph in graphs],
+            (self._fence, *self._arguments()),
+            level=2 if is_long else int(work >= _MOST_WORK_UNOPTIMISED),
+            on_host=calls_python,
+        )
 
     def _arguments(self) -> tuple[Any, ...]:
         """Of the right shapes."""
@@ -258,7 +263,7 @@ class Program:
         )
         guard = self.target.callbacks.running(lenient=self._is_scouting)
         with guard if self._calls_python else nullcontext():
-            return xla.first_result(self._compiled, self._data, self._fence, *arguments)
+            return self._compiled(self._fence, *arguments)
 
     def evaluate(self, positions: Floats) -> tuple[Floats, Floats]:
         """The log density and gradient at each position; `-inf` where either is not finite."""

@@ -203,7 +203,10 @@ def _within(metric: Metric, columns: np.ndarray) -> Metric:
 class Sweep(Program):
     """Its chains have a step size for each move, and a metric that joins no two blocks."""
 
-    def __init__(self, moves: Sequence[Move], target: Target) -> None:
+    def __init__(
+        self, moves: Sequence[Move], target: Target, recipe: Callable[[], Program]
+    ) -> None:
+        self.recipe = recipe
         self.moves, kernels = moves, [move.kernel for move in moves if move.kernel]
         self.blocks, self.accept = len(moves), np.nan  # each block steers by its own kernel's
         self.max_effort = max((kernel.max_effort for kernel in kernels), default=1)

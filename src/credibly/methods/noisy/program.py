@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -113,6 +114,7 @@ class NoisyProgram(Program):
     """
 
     kernel, uses_gradient, accept, max_effort = RandomWalk(), False, _ACCEPT, RandomWalk.max_effort
+    varied = (*Program.varied, "setting", "_is_rough")
 
     def __init__(self, target: Target, ratio: Ratio, setting: Setting, has_levels: bool) -> None:
         self.setting, self.has_levels, self._is_rough = setting, has_levels, False
@@ -121,6 +123,7 @@ class NoisyProgram(Program):
         work = sum(operations(graph.nodes).values())
         rows = target.rows_for(work)
         self._compile(target, ("noisy", rows), [graph], lambda *a: _loop(*a, rows=rows), work=work)
+        self.recipe = partial(NoisyProgram, target, ratio, setting, has_levels)
 
     def _arguments(self) -> tuple[Any, ...]:
         operator, origin, _, counter, _ = super()._arguments()

@@ -58,11 +58,9 @@ class Chains:
         if len(passed):
             features = self._campaign.simulate(tried[passed])
             self._left -= len(passed)
-            moved, features = passed[ok := np.isfinite(features[:, 0])], features[ok]
-            moved, features = (
-                moved[ok := self._metric(features).distances <= self._tolerance],
-                features[ok],
-            )
+            kept = np.flatnonzero(np.isfinite(features[:, 0]))
+            kept = kept[self._metric(features[kept]).distances <= self._tolerance]
+            moved, features = passed[kept], features[kept]
             self._states.append((tried[moved], features, self._groups[moved]))
             self._positions[moved], self._log_priors[moved] = tried[moved], log_priors[moved]
             visit[moved] = self._made + np.arange(len(moved))

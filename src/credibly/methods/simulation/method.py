@@ -1,11 +1,11 @@
 """The method `"abc"`."""
 
-from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
+from credibly.common.executors import Lent, check_executor
 from credibly.common.options import check_choice, check_flag, check_integer, check_positive
 from credibly.errors import InputError
 from credibly.methods.method import Run, plain
@@ -46,6 +46,11 @@ def larger_budget(result: Result) -> int:
     return int(max(_GROWTH * record["simulations"], record["options"]["simulations"]))
 
 
+def method_of(result: Result) -> "ABC":
+    """With the options that made `result`, and its executor if that is still open."""
+    return ABC(**{**result.record["options"], "executor": result.lent.executor})
+
+
 @dataclass(frozen=True, kw_only=True)
 class ABC:
     """Approximate Bayesian computation, for a model from `from_simulator`.
@@ -59,7 +64,7 @@ class ABC:
         learn_summaries: Whether to compare regressions of the parameters on the summaries, in
             place of those. By default it does where there are more summaries than parameters.
         adjust: Whether to correct accepted draws for their distance from the data, by regression.
-        executor: Any `concurrent.futures` executor, to run a Python simulator on.
+        executor: A Dask client or a `concurrent.futures` executor, to run a Python simulator on.
         timeout: The seconds after which one simulation counts as failed.
         draws: How many to return.
     """
@@ -73,7 +78,7 @@ class ABC:
     distance: str = "euclidean"
     learn_summaries: bool | None = None
     adjust: bool = True
-    executor: Executor | None = None
+    executor: Any = None
     timeout: float | None = None
     draws: int = 4000
 
@@ -84,11 +89,8 @@ class ABC:
         if self.learn_summaries is not None:
             check_flag("learn_summaries", self.learn_summaries)
         check_flag("adjust", self.adjust)
-        if self.executor is not None and not callable(getattr(self.executor, "submit", None)):
-            raise InputError(
-                "executor must be a concurrent.futures executor, such as ThreadPoolExecutor(4), "
-                f"not {self.executor!r}."
-            )
+        if self.executor is not None:
+            check_executor(self.executor)
         if self.timeout is not None:
             check_positive("timeout", self.timeout)
         check_integer("draws", self.draws, 1)
@@ -190,5 +192,6 @@ class ABC:
                 "learned_summaries": metric.learned,
             },
             origin=Origin(positions),
+            lent=Lent(self.executor),
             mixture=Evidence(campaign, pool, view, choice) if run.check else None,
         )

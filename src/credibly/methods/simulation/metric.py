@@ -20,10 +20,8 @@ from credibly.methods.simulation.regression import (
 ROUNDING = 1e-13
 """A summary that varies by less than this share of its size is a constant."""
 _SHARE, _NORMAL_DEVIATION = 0.3, 0.385  # that share of a normal lies so near its mean
-_PLAIN_PART, _PLAIN_PART_UNADJUSTED = (
-    1.0,
-    0.1,
-)  # of the squared distance, beside the learned one's 1
+# Of the squared distance, beside the learned one's 1.
+_PLAIN_PART, _PLAIN_PART_UNADJUSTED = 1.0, 0.1
 _FEWEST_TO_LEARN, _FEWEST_TO_NARROW, _MOST_SIGNAL = 60, 600, 5.0
 _FAINT = 0.03  # in posterior sds
 _MOST_FOR_SCALES = 2000

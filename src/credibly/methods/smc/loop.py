@@ -4,6 +4,7 @@ It runs several populations side by side that never exchange a particle. Their d
 measures the error of anything that they estimate, whatever the moves.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -29,7 +30,7 @@ class Flow(Protocol[Particles]):
 
 
 class Passage(NamedTuple):
-    """What is left after the last distribution.
+    """What is left after a distribution.
 
     Attributes:
         log_evidences: Each population's log ratio of the last normalising constant to the first.
@@ -41,16 +42,21 @@ class Passage(NamedTuple):
     log_evidences: Floats
     least_effective: float
 
+    @classmethod
+    def of(cls, particles: Any, populations: int) -> "Passage":
+        """Before the first step."""
+        return cls(particles, np.zeros(populations), 1.0)
+
 
 def propagate(
-    flow: Flow[Particles],
-    particles: Particles,
-    populations: int,
-    parents: int,
-    rng: np.random.Generator,
-) -> Passage:
-    """Each population picks so many `parents` at every step. A weight that is NaN counts as 0."""
-    log_evidences, least = np.zeros(populations), 1.0
+    flow: Flow[Particles], passage: Passage, parents: int, rng: np.random.Generator
+) -> Iterator[Passage]:
+    """The passage after each further step, at which each population picks so many `parents`.
+
+    A weight that is NaN counts as 0.
+    """
+    particles, log_evidences, least = passage
+    populations = len(log_evidences)
     while (found := flow.weigh(particles)) is not None:
         increments = found.reshape(populations, -1)
         count = increments.shape[1]
@@ -61,7 +67,7 @@ def propagate(
                 f"The density is 0 or NaN at every one of {found.size:,} particles. Declare any "
                 "hard limit as a support, and look for an observation that the model rules out."
             )
-        log_evidences += step.log_gain
+        log_evidences = log_evidences + step.log_gain
         pooled = (softmax(step.log_gain)[:, None] * step.weights).ravel()
         least = min(least, effective_size(pooled) / len(pooled))
         chosen = [
@@ -71,7 +77,8 @@ def propagate(
             for n, row in enumerate(step.weights)
         ]
         particles = flow.move(particles, pooled, np.sort(chosen, axis=1).ravel())
-    return Passage(particles, log_evidences, least)
+        passage = Passage(particles, log_evidences, least)
+        yield passage
 
 
 def pooled_evidence(log_evidences: Floats) -> tuple[float, float]:

@@ -1,6 +1,6 @@
 """The method `"smc"`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from credibly.common.options import check_integer
 from credibly.methods.method import Run, plain
 from credibly.methods.numerics import Floats, Stage, stream
+from credibly.methods.smc.checkpoint import Checkpoint
 from credibly.methods.smc.loop import pooled_evidence
 from credibly.methods.smc.reference import Reference
 from credibly.methods.smc.rounds import Earlier, Round, Rounds
@@ -54,23 +55,29 @@ def sample(
     method: SMC, target: Target, run: Run, start: tuple[Reference, Earlier | None] | None = None
 ) -> Result:
     """From draws of an earlier target if they are given, and else from the modes that it finds."""
-    prepare(method.name, target, run)
+    prepare(method.name, target, replace(run, checkpoint=None))
     target.check_room(method.chains * (method.draws or _TYPICAL_DRAWS))
-    before, is_interrupted = target.evaluations, False
-    rng = stream(run.seed, Stage.START)
-    reference, earlier = start or (survey(target, run.elsewhere, rng, run.progress), None)
-    rounds = Rounds(target, run, method.chains, before + method.max_evaluations)
+    rng, is_interrupted = stream(run.seed, Stage.START), False
+    checkpoint = Checkpoint(method, target, run, rng) if run.checkpoint else None
+    note = checkpoint.note if checkpoint else lambda standing: None
+    rounds = Rounds(target, run, method.chains, method.draws, method.max_evaluations, note)
     try:
-        rounds.run(reference, earlier, method.draws)
+        if checkpoint and (standing := checkpoint.read()):
+            rounds.resume(standing)
+        else:
+            rounds.run(*start or (survey(target, run.elsewhere, rng, run.progress), None))
     except KeyboardInterrupt:
         if rounds.latest is None:  # particles on the way are of no posterior
             raise
         is_interrupted = True
+    finally:
+        if checkpoint:
+            checkpoint.flush()
     assert rounds.latest
     return _result(method, rounds.latest, target, rng).noting(
         seed=run.seed,
         rounds=rounds.count,
-        evaluations=target.evaluations - before,
+        evaluations=rounds.spent,
         interrupted=is_interrupted,
     )
 

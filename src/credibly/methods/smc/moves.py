@@ -5,6 +5,7 @@ the mode that a particle belongs to, and then takes that mode's shape and step s
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +42,18 @@ def _halved_squares(rows: Floats) -> Floats:
     return np.einsum("ij,ij->i", rows, rows) / 2
 
 
+class Tuned(NamedTuple):
+    """All that `Moves` have learnt and counted."""
+
+    metrics: list[Metric]
+    steps: Floats
+    widths: Floats
+    sweeps: int
+    jump_rate: float
+    trajectories: int
+    divergences: int
+
+
 class Moves:
     """Hamiltonian moves aim at the acceptance rate `accept`.
 
@@ -62,6 +75,15 @@ class Moves:
         self._steps = np.outer(first, np.ones(len(self._metrics)))
         self._widths = np.ones(len(self._metrics))
         self.trajectories = self.divergences = 0
+
+    @property
+    def tuned(self) -> Tuned:
+        shapes = list(self._metrics), self._steps.copy(), self._widths.copy()
+        return Tuned(*shapes, self._sweeps, self._jump_rate, self.trajectories, self.divergences)
+
+    def resume(self, tuned: Tuned) -> None:
+        self._metrics, self._steps, self._widths, self._sweeps, self._jump_rate = tuned[:5]
+        self.trajectories, self.divergences = tuned.trajectories, tuned.divergences
 
     def tune(self, bridge: Bridge, sample: Cloud) -> None:
         """For the density of `bridge`, from an equally weighted sample of it."""

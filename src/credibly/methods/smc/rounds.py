@@ -1,5 +1,6 @@
 """Temper in rounds, each from a reference fitted to the last, until one is precise enough."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,10 +10,10 @@ from credibly.methods.mcmc.scouts import unbounded
 from credibly.methods.method import Run
 from credibly.methods.numerics import Floats, Stage, stream
 from credibly.methods.smc.bridge import Bridge, Cloud
-from credibly.methods.smc.loop import pooled_evidence, propagate
+from credibly.methods.smc.loop import Passage, pooled_evidence, propagate
 from credibly.methods.smc.reference import Reference
 from credibly.methods.smc.survey import cushioned, may_stall
-from credibly.methods.smc.tempering import LENGTH, MEMORY_TO_STOP, Tempering
+from credibly.methods.smc.tempering import LENGTH, MEMORY_TO_STOP, Midway, Tempering
 from credibly.methods.target import Target
 from credibly.methods.variational.beginning import other_modes
 from credibly.methods.variational.climb import best_of
@@ -86,59 +87,122 @@ class Round:
         return has_mixed and self.growth <= 1 and not (self.has_diverged or has_collapsed)
 
 
-class Rounds:
-    """Keeps the latest round that was finished, for an interrupted run to return."""
+class Plan(NamedTuple):
+    """Of one round, which begins after the run has `spent` so many evaluations."""
 
-    def __init__(self, target: Target, run: Run, populations: int, most: float) -> None:
-        self._target, self._run, self._populations, self._most = target, run, populations, most
+    reference: Reference
+    paths: int
+    accept: float
+    spent: int
+
+
+class Standing(NamedTuple):
+    """All that a run goes on from.
+
+    Attributes:
+        plan: Of the round that is next or `midway`; `None` after the last.
+        finished, latest: The number of rounds that were finished, and the last of them.
+        spent: The evaluations so far.
+    """
+
+    plan: Plan | None
+    midway: Midway | None
+    finished: int
+    latest: Round | None
+    spent: int
+
+
+class Rounds:
+    """Keeps the latest round that was finished, for an interrupted run to return.
+
+    It counts evaluations from when it is made, and calls `note` wherever a run could be resumed.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        run: Run,
+        populations: int,
+        draws: int | None,
+        most: int,
+        note: Callable[[Standing], None],
+    ) -> None:
+        """`draws` fixes the number of particles."""
+        self._target, self._run, self._populations, self._draws = target, run, populations, draws
+        self._before, self._most, self._note = target.evaluations, target.evaluations + most, note
         self.latest: Round | None = None
         self.count = 0
 
-    def run(self, reference: Reference, earlier: Earlier | None, draws: int | None) -> None:
-        """`draws` fixes the number of particles."""
-        target, accept = self._target, _ACCEPT
-        paths = max(_FEWEST_PATHS, -(-(draws or 0) // LENGTH))
-        if earlier and not earlier.covers(reference):
-            earlier = None
-        while True:
-            before = target.evaluations
-            self.latest = last = self._round(reference, earlier, paths, accept)
-            self.count, earlier = self.count + 1, None
-            room = (self._most - target.evaluations) / (target.evaluations - before)
-            is_final = room < 1 or self.count == _MOST_ROUNDS or last.notes["unbounded"]
-            is_hopeless = last.has_diverged and accept == _CAUTIOUS_ACCEPT
-            if is_final or is_hopeless or last.is_enough or (draws and self.count > 1):
-                if self._run.check:
-                    self._search(last)
-                if is_final or not last.has_missed:
-                    return
-            reference = last.reference
-            if last.missed and last.has_missed:
-                parts = [cushioned(target, normal) for normal, _ in last.missed]
-                reference = reference.joined(parts, [odds for _, odds in last.missed])
-            elif self.count > 1 and not draws:  # the first refit is often enough
-                paths = int(paths * np.clip(min(1.5 * last.growth, room / 2), 1, _MOST_GROWTH))
-            accept = _CAUTIOUS_ACCEPT if last.has_diverged else accept
+    @property
+    def spent(self) -> int:
+        return self._target.evaluations - self._before
 
-    def _round(
-        self, reference: Reference, earlier: Earlier | None, paths: int, accept: float
-    ) -> Round:
-        target, populations = self._target, self._populations
-        rng = stream(self._run.seed, Stage.SAMPLING, self.count)
-        bridge = Bridge(earlier.target if earlier else reference, target)
+    def run(self, reference: Reference, earlier: Earlier | None) -> None:
+        paths = max(_FEWEST_PATHS, -(-(self._draws or 0) // LENGTH))
+        plan = Plan(reference, paths, _ACCEPT, self.spent)
+        self._mark(plan)
+        self._follow(plan, None, earlier if earlier and earlier.covers(reference) else None)
+
+    def resume(self, standing: Standing) -> None:
+        self.count, self.latest = standing.finished, standing.latest
+        self._target.evaluations = self._before + standing.spent
+        self._follow(standing.plan, standing.midway, None)
+
+    def _mark(self, plan: Plan | None, midway: Midway | None = None) -> None:
+        self._note(Standing(plan, midway, self.count, self.latest, self.spent))
+
+    def _follow(self, plan: Plan | None, midway: Midway | None, earlier: Earlier | None) -> None:
+        while plan:
+            self.latest = self._round(plan, midway, earlier)
+            self.count, midway, earlier = self.count + 1, None, None
+            plan = self._next(plan, self.latest)
+            self._mark(plan)
+
+    def _next(self, plan: Plan, last: Round) -> Plan | None:
+        """`None` if `last` will do, or no better can be had."""
+        target, draws, reference, paths = self._target, self._draws, last.reference, plan.paths
+        room = (self._most - target.evaluations) / (self.spent - plan.spent)
+        is_final = room < 1 or self.count == _MOST_ROUNDS or last.notes["unbounded"]
+        is_hopeless = last.has_diverged and plan.accept == _CAUTIOUS_ACCEPT
+        if is_final or is_hopeless or last.is_enough or (draws and self.count > 1):
+            if self._run.check:
+                self._search(last)
+            if is_final or not last.has_missed:
+                return None
+        if last.missed and last.has_missed:
+            parts = [cushioned(target, normal) for normal, _ in last.missed]
+            reference = reference.joined(parts, [odds for _, odds in last.missed])
+        elif self.count > 1 and not draws:  # the first refit is often enough
+            paths = int(paths * np.clip(min(1.5 * last.growth, room / 2), 1, _MOST_GROWTH))
+        accept = _CAUTIOUS_ACCEPT if last.has_diverged else plan.accept
+        return Plan(reference, paths, accept, self.spent)
+
+    def _starts(self, plan: Plan, earlier: Earlier | None, rng: np.random.Generator) -> Floats:
+        reference, count = plan.reference, plan.paths * LENGTH
         if earlier:
-            starts, carried = earlier.positions, earlier.log_evidences
+            starts = earlier.positions
         else:
-            starts = np.array([reference.draw(rng, paths * LENGTH) for _ in range(populations)])
-            carried = np.zeros(populations)
+            starts = np.array([reference.draw(rng, count) for _ in range(self._populations)])
         # In this order, systematic resampling keeps each mode's share.
         ordered = [rows[np.argsort(reference.labels(rows), kind="stable")] for rows in starts]
+        return np.concatenate(ordered)
+
+    def _round(self, plan: Plan, midway: Midway | None, earlier: Earlier | None) -> Round:
+        target, populations, reference = self._target, self._populations, plan.reference
+        rng = stream(self._run.seed, Stage.SAMPLING, self.count)
+        bridge = Bridge(earlier.target if earlier else reference, target)
+        carried = earlier.log_evidences if earlier else np.zeros(populations)
         # Long paths would be wasted on a poor first reference.
-        ample = self._most - (not self.count) * (1 - _FIRST_SHARE) * (
-            self._most - target.evaluations
-        )
-        flow = Tempering(bridge, reference, accept, (ample, self._most), rng, self._run.progress)
-        passage = propagate(flow, bridge.at(np.concatenate(ordered)), populations, paths, rng)
+        left = self._most - self._before - plan.spent
+        limits = self._most - (not self.count) * (1 - _FIRST_SHARE) * left, self._most
+        flow = Tempering(bridge, reference, plan.accept, limits, rng, self._run.progress)
+        if midway:
+            passage = flow.resume(midway)
+        else:
+            passage = Passage.of(bridge.at(self._starts(plan, earlier, rng)), populations)
+        steps = propagate(flow, passage, plan.paths, rng)
+        for passage in steps:
+            self._mark(plan, flow.midway(passage))
         positions = passage.particles.positions
         log_evidences = passage.log_evidences + (0 if carried is None else carried)
         labels = reference.labels(positions).reshape(populations, -1, 1)

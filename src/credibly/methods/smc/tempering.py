@@ -3,7 +3,9 @@
 Few particles are resampled, each starts a long path, and every state of a path is a particle.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +14,8 @@ from scipy.special import softmax
 from credibly.common.progress import Progress
 from credibly.methods.numerics import Floats
 from credibly.methods.smc.bridge import Bridge, Cloud
-from credibly.methods.smc.moves import Moves
+from credibly.methods.smc.loop import Passage
+from credibly.methods.smc.moves import Moves, Tuned
 from credibly.methods.smc.reference import Reference
 from credibly.methods.weights import effective_size, resampled
 
@@ -56,6 +59,16 @@ def memory(values: Floats, labels: NDArray[np.intp]) -> Floats:
     return np.nan_to_num(between / squashed.var(axis=1)).max(axis=0)
 
 
+class Midway(NamedTuple):
+    """A `Tempering` between two steps, with the state of its random stream."""
+
+    passage: Passage
+    powers: list[float]
+    memory: Floats
+    tuned: Tuned
+    stream: Mapping[str, Any]
+
+
 class Tempering:
     """A flow along a bridge, which ends with paths at its far end.
 
@@ -79,6 +92,16 @@ class Tempering:
         self.moves = Moves(bridge, reference, accept, rng)
         self.powers: list[float] = []
         self.memory = np.zeros(0)
+
+    def midway(self, passage: Passage) -> Midway:
+        stream = self._rng.bit_generator.state
+        return Midway(passage, list(self.powers), self.memory, self.moves.tuned, stream)
+
+    def resume(self, midway: Midway) -> Passage:
+        passage, self.powers, self.memory, tuned, self._rng.bit_generator.state = midway
+        self._bridge = replace(self._bridge, power=self.powers[-1])
+        self.moves.resume(tuned)
+        return passage
 
     def weigh(self, particles: Cloud) -> Floats | None:
         if (power := self._bridge.power) == 1:

@@ -5,7 +5,7 @@ import numpy as np
 from credibly.methods.mcmc.metric import Metric
 from credibly.methods.numerics import Floats
 from credibly.methods.starts import find_starts
-from credibly.methods.tall.table import Rows, Summed, Table
+from credibly.methods.tall.table import Rows, Table
 from credibly.methods.target import Target
 from credibly.methods.variational import curvature
 from credibly.methods.variational.climb import climb
@@ -14,6 +14,26 @@ from credibly.methods.variational.normal import Normal
 _STARTS, _ROUNDS, _SHRINK = 2, 8, 10.0
 _NEAR = 0.05  # the distance to the mode, in standard deviations
 _AGREEMENT = 4.0  # of two curvatures
+
+
+class Summed(Target):
+    """The exact posterior, or that of some rows, for an optimiser to climb."""
+
+    def __init__(self, table: Table, rows: Rows | None = None, weight: float = 1.0) -> None:
+        super().__init__(table.model)
+        self._table, self._rows, self._weight = table, rows, weight
+
+    def evaluate(self, positions: Floats) -> tuple[Floats, Floats]:
+        levels, gradients = self._table.prior.evaluate(positions)
+        sums = self._weight * self._table.slopes(positions, self._rows)
+        usable = np.isfinite(sums).all(axis=1) & np.isfinite(levels)
+        return (
+            np.where(usable, levels + sums[:, 0], -np.inf),
+            np.where(usable[:, None], gradients + sums[:, 1:], 0.0),
+        )
+
+    def log_densities(self, positions: Floats) -> Floats:
+        return self.evaluate(positions)[0]
 
 
 def secants(target: Target, position: Floats, rows: Floats) -> Floats:
@@ -65,7 +85,7 @@ def rough_peak(table: Table, rng: np.random.Generator) -> Normal:
     rows = sample_of(table, rng)
     pilot, exact = Summed(table, rows), Summed(table)
     starts = find_starts(table.model, pilot.evaluate, _STARTS, rng)[0]
-    table.check_separable(starts[0], rng.integers(table.count, size=2 * table.chunk))
+    table.check_separable(starts[0], rng)
     paths = [climb(pilot, start, steps=500, tolerance=1e-3) for start in starts]
     start = max(paths, key=lambda path: path.log_densities[-1]).positions[-1]
     frame = shape_at(pilot, start, Metric.diagonal(np.full(table.size, 0.01)))

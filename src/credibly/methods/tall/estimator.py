@@ -11,9 +11,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from credibly.errors import InputError
-from credibly.methods.numerics import Floats, Stage, stream
-from credibly.methods.tall.anchor import rough_peak, secants, shape_at, summit
-from credibly.methods.tall.table import PROBES, Rows, Summed, Table, remainders
+from credibly.methods.numerics import Floats, Stage, collector_paused, stream
+from credibly.methods.tall.anchor import Summed, rough_peak, secants, shape_at, summit
+from credibly.methods.tall.table import Rows, Table
+from credibly.methods.tall.taylor import PROBES, Taylor, remainders
 from credibly.methods.target import Target
 from credibly.methods.variational import curvature
 from credibly.methods.variational.normal import Normal
@@ -60,22 +61,6 @@ class Survey(NamedTuple):
     rest: float
 
 
-def survey(table: Table, quadratic: Quadratic, positions: Floats) -> Survey:
-    offsets, most = positions - quadratic.anchor, min(_MOST_HEAVY, table.count // _ROWS_PER_HEAVY)
-    levels = table.prior.log_densities(positions) + quadratic(offsets)
-    heavy, squares, rest, done = np.zeros(0, np.intp), np.zeros(0), 0.0, 0
-    for sums, more in table.remainders(quadratic.anchor, offsets):
-        levels += sums
-        heavy = np.append(heavy, np.arange(done, done := done + len(more)))
-        squares = np.append(squares, np.fmin(more, _LARGEST))
-        if len(heavy) > 2 * most or done == table.count:
-            light, kept = np.split(np.argpartition(squares, -most - 1), [len(squares) - most])
-            heavy, squares, rest = heavy[kept], squares[kept], rest + squares[light].sum()
-    order = np.lexsort((heavy, -squares))
-    levels = np.where(np.isfinite(levels), levels, -np.inf)
-    return Survey(levels, heavy[order], np.sqrt(squares[order]), rest)
-
-
 class Estimator:
     """The control variate, and how to draw batches for the remainders.
 
@@ -94,11 +79,13 @@ class Estimator:
                 f'most {DENSE_SIZE:,}. Use "nuts", or "vi" with batch_size.'
             )
         self.table = table = Table(model)
-        self.exact = Summed(table)
+        with collector_paused():
+            _ = table.prior.evaluator  # it compiles in the background
+        self.taylor, self.exact = Taylor(table), Summed(table)
         rough = rough_peak(table, rng)
         self._expand(rough)
         probes = self.normal.draw(rng, PROBES)
-        found = survey(table, self.quadratic, probes)
+        found = self.survey(probes)
         self.variance = max(self._allocate(found), self._variance_elsewhere(rng))
         if not self._falls_as_normal(probes, found.log_densities):
             anchor = self.quadratic.anchor
@@ -107,13 +94,13 @@ class Estimator:
             return
         # A row may matter only in the tails, so these probes go there.
         wide = self.normal.widened(1 + 1 / np.sqrt(table.size))
-        self._allocate(survey(table, self.quadratic, wide.draw(rng, _MORE_PROBES)))
+        self._allocate(self.survey(wide.draw(rng, _MORE_PROBES)))
         self.variance = self._variance_elsewhere(rng)
 
     def _expand(self, normal: Normal) -> None:
         table, position, frame = self.table, normal.mean, normal.metric
         for _ in range(_ROUNDS):
-            (sums,), hessian = table.slopes(position[None]), table.hessian(position)
+            (sums,), hessian = table.slopes(position[None]), self.taylor.hessian(position)
             if not np.isfinite([*sums, hessian.sum()]).all():
                 raise InputError(
                     "The log likelihood has no finite second derivative at the mode. Make the "
@@ -132,6 +119,25 @@ class Estimator:
             if higher < self.top + _LEAST_RISE:
                 return
             frame = metric
+
+    def survey(self, positions: Floats) -> Survey:
+        table, quadratic = self.table, self.quadratic
+        offsets, most = (
+            positions - quadratic.anchor,
+            min(_MOST_HEAVY, table.count // _ROWS_PER_HEAVY),
+        )
+        levels = table.prior.log_densities(positions) + quadratic(offsets)
+        heavy, squares, rest, done = np.zeros(0, np.intp), np.zeros(0), 0.0, 0
+        for sums, more in self.taylor.remainders(quadratic.anchor, offsets):
+            levels += sums
+            heavy = np.append(heavy, np.arange(done, done := done + len(more)))
+            squares = np.append(squares, np.fmin(more, _LARGEST))
+            if len(heavy) > 2 * most or done == table.count:
+                light, kept = np.split(np.argpartition(squares, -most - 1), [len(squares) - most])
+                heavy, squares, rest = heavy[kept], squares[kept], rest + squares[light].sum()
+        order = np.lexsort((heavy, -squares))
+        levels = np.where(np.isfinite(levels), levels, -np.inf)
+        return Survey(levels, heavy[order], np.sqrt(squares[order]), rest)
 
     def _product(self, rows: Floats) -> Floats:
         anchor, _, _, hessian = self.quadratic
@@ -162,7 +168,7 @@ class Estimator:
         rows, weights = self.batches(rng, self.table.chunk, 1)
         anchor = self.quadratic.anchor
         offsets = self.normal.draw(rng, _MORE_PROBES) - anchor
-        ((_, squares),) = self.table.remainders(anchor, offsets, rows[:, 0])
+        ((_, squares),) = self.taylor.remainders(anchor, offsets, rows[:, 0])
         return float(np.mean(weights[:, 0] ** 2 * np.fmin(squares, _LARGEST)))
 
     def batches(self, rng: np.random.Generator, count: int, size: int) -> tuple[Rows, Floats]:

@@ -37,6 +37,9 @@ class Langevin(TallSampler):
     def _first_step_size(self) -> float:
         return float(self.step_size or self._step_sizes[1])
 
+    def _steps_per_draw(self, step_size: float) -> float:
+        return 2 / step_size
+
     def _better_step_size(self, step_size: float, segment: Segment, estimator: Estimator) -> float:
         """Both kernels are exact on a normal, so only what the gradient has beyond it does harm.
 

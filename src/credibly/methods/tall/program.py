@@ -129,7 +129,7 @@ class BatchProgram:
         self._room = room = int(np.clip(fitting // 2 * 2, 2, _MOST_STEPS_PER_CALL))
         graph = _estimate_graph(estimator, batch_size, kernel._uses_gradient)
         self._data, self.work = jax.device_put(graph.data), sum(operations(graph.nodes).values())
-        whole = self.work < xla.MOST_WORK_IN_ONE_KERNEL and xla.fits_one_kernel(graph)
+        whole = xla.suits_one_kernel(graph)
         bind = partial(graph.bind, stand_in=as_loop) if whole else graph.bind
         loop = partial(_loop, kernel._step, bind)
         batches = [np.zeros((room, *value.shape)) for value in graph.inputs[1:]]

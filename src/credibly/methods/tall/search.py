@@ -8,9 +8,8 @@ import numpy as np
 
 from credibly.methods.mcmc import scouts
 from credibly.methods.numerics import Floats
-from credibly.methods.tall.anchor import sample_of, shape_at, summit
+from credibly.methods.tall.anchor import Summed, sample_of, shape_at, summit
 from credibly.methods.tall.estimator import Estimator
-from credibly.methods.tall.table import Summed
 from credibly.methods.target import Target
 from credibly.methods.variational.climb import climb
 from credibly.methods.variational.normal import Normal

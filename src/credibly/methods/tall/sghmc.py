@@ -38,6 +38,3 @@ class SGHMC(Langevin):
         momentum = kept * pushed + jnp.sqrt(1 - kept**2) * noise.normals
         moved = State(state.position + step_size * (pushed + momentum) / 2, momentum, log_density)
         return moved, Visit(state.position, gradient, log_density)
-
-    def _steps_per_draw(self, step_size: float) -> float:
-        return 2 / step_size

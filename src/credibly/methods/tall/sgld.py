@@ -35,6 +35,3 @@ class SGLD(Langevin):
         kick = jnp.sqrt(step_size / 2) * (state.memory + noise.normals)
         moved = State(state.position + step_size * gradient + kick, noise.normals, log_density)
         return moved, Visit(state.position, gradient, log_density)
-
-    def _steps_per_draw(self, step_size: float) -> float:
-        return 2 / step_size

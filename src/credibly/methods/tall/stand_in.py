@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from credibly.methods.numerics import Floats
-from credibly.methods.tall.estimator import Estimator, survey
-from credibly.methods.tall.table import Prior, Rows
+from credibly.methods.tall.estimator import Estimator
+from credibly.methods.tall.table import Rows
 from credibly.methods.target import Target
+from credibly.modeling.prior_alone import PriorAlone
 from credibly.modeling.protocols import Evaluation, Term
 
 _SIZES = (1, 4, 16)  # chunks
@@ -18,7 +19,7 @@ _COST = 2  # of a row's remainder, over that of its likelihood
 _MOST_MISMATCH = 0.03
 
 
-class _StandIn(Prior):
+class _StandIn(PriorAlone):
     def __init__(self, estimator: Estimator, rows: Rows, weights: Floats | None) -> None:
         """Without `weights` the rows are all, and need no control variate."""
         super().__init__(estimator.table.model)
@@ -51,7 +52,7 @@ class _Quick(Target):
     def log_densities(self, positions: Floats) -> Floats:
         table, quadratic = self._estimator.table, self._estimator.quadratic
         offsets = positions - quadratic.anchor
-        chunks = table.remainders(quadratic.anchor, offsets, *self._parts)
+        chunks = self._estimator.taylor.remainders(quadratic.anchor, offsets, *self._parts)
         found = quadratic(offsets) + sum(sums for sums, _ in chunks)
         found += table.prior.log_densities(positions)
         return np.where(np.isfinite(found), found, -np.inf)
@@ -69,7 +70,7 @@ def stand_in(
     table = estimator.table
     if table.count <= _COST * table.chunk:
         return _whole(estimator)
-    exact = survey(table, estimator.quadratic, probes)
+    exact = estimator.survey(probes)
     for size in np.multiply(_SIZES, table.chunk):
         if _COST * size >= table.count:
             return _whole(estimator)

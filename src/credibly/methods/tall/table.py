@@ -20,57 +20,19 @@ from credibly.errors import InputError
 from credibly.methods.numerics import Floats, collector_paused, cores
 from credibly.methods.target import Target
 from credibly.modeling.arguments import blocks
-from credibly.modeling.protocols import Evaluation
+from credibly.modeling.prior_alone import PriorAlone
 from credibly.modeling.rowwise import Rowwise
 from credibly.modeling.tracing import UNTRACEABLE, tracing
 
 Rows = NDArray[np.intp]
 
-PROBES = 4
-"""The positions at which one call measures the remainders."""
 _CHUNK, _CHUNK_NUMBERS = 4096, 2**21
-_DIRECTIONS, _CHUNKS_AT_ONCE, _LONE_ROWS = 32, 32, 32
+_CHUNKS_AT_ONCE, _LONE_ROWS = 32, 32
 _OTHERWISE = 'Prepare such columns beforehand, or use "nuts".'
-
-
-def remainders(rows: Callable[[Any], Any], anchor: Any, offset: Any) -> Any:
-    """What each row's log likelihood has beyond its Taylor polynomial of second order."""
-
-    def along(position: Any) -> Any:
-        return jax.jvp(rows, (position,), (offset,))
-
-    (level, slope), (_, bend) = jax.jvp(along, (anchor,), (offset,))
-    return rows(anchor + offset) - level - slope - bend / 2
 
 
 def _slope(rows: Any, weights: Any, position: Any) -> Any:
     return jnp.append(*jax.value_and_grad(lambda x: jnp.sum(weights * rows(x)))(position))
-
-
-def _bend(rows: Any, weights: Any, position: Any, directions: Any) -> Any:
-    gradient = jax.grad(lambda x: jnp.sum(weights * rows(x)))
-    return jax.vmap(lambda direction: jax.jvp(gradient, (position,), (direction,))[1])(directions)
-
-
-def _remainder(rows: Any, weights: Any, anchor: Any, offsets: Any) -> Any:
-    found = jax.vmap(partial(remainders, rows, anchor))(offsets)
-    return jnp.append(found @ weights, jnp.full(PROBES, 1 / PROBES) @ found**2)
-
-
-class Prior:
-    """A model without its rows."""
-
-    def __init__(self, model: Rowwise) -> None:
-        self._model, self.layout, self.axes = model, model.layout, model.axes
-
-    def centre(self) -> Any:
-        return self._model.centre()
-
-    def log_jacobian(self, position: jax.Array) -> Any:
-        return self._model.log_jacobian(position)
-
-    def evaluate(self, position: jax.Array) -> Evaluation:
-        return self._model.evaluate_prior(position)
 
 
 class Table:
@@ -78,6 +40,7 @@ class Table:
 
     Attributes:
         width: The numbers in one row.
+        prior: The model without its rows.
     """
 
     def __init__(self, model: Rowwise) -> None:
@@ -86,15 +49,11 @@ class Table:
         if not self.count:
             raise InputError('The data have no rows. To draw from the prior, use "nuts".')
         self.chunk = min(self.count, _CHUNK, max(_CHUNK_NUMBERS // self.width, 2))
-        self._directions = min(self.size, _DIRECTIONS)
         with collector_paused():
             self._graph = self.graph(self.chunk)
             self._data = jax.device_put(self._graph.data)
-            self._slope = self._compile(_slope)
-            self.prior = Target(Prior(model))
-            self.prior.evaluator  # noqa: B018 - it compiles in the background
-            self._bend = self._compile(_bend, np.zeros((self._directions, self.size)))
-            self._remainder = self._compile(_remainder, np.zeros((PROBES, self.size)))
+            self._slope = self.compile(_slope)
+        self.prior = Target(PriorAlone(model))
         if "gather" in operations(self._graph.nodes):
             self._check_indices()
 
@@ -113,6 +72,10 @@ class Table:
             for c in self._columns
         ]
 
+    def take_traced(self, rows: jax.Array) -> list[jax.Array]:
+        """As `take` within a program, which then holds all the data."""
+        return [jnp.asarray(column)[rows] for column in self._columns]
+
     def each(self, position: jax.Array, batch: Sequence[Any]) -> jax.Array:
         """The log likelihood of each row that `take` gave."""
         # `trace` holds its inputs to be finite, and data need not be.
@@ -124,8 +87,8 @@ class Table:
             return self.model.evaluate_batch(position, typed).astype(float)
         except UNTRACEABLE as error:
             raise InputError(
-                "A tall-data method traces the data too, so log_likelihood must use jax.numpy on "
-                f"them, and not NumPy or `if`. {_OTHERWISE} JAX says: {error}"
+                "A method that reads batches traces the data too, so log_likelihood must use "
+                f"jax.numpy on them, and not NumPy or `if`. {_OTHERWISE} JAX says: {error}"
             ) from error
         except InputError:
             raise
@@ -148,7 +111,9 @@ class Table:
             with tracing():
                 trace(partial(self.each, batch=self.take(np.array([row]))), (self.size,))
 
-    def _compile(self, function: Callable[..., Any], *rest: Floats) -> Any:
+    def compile(self, function: Callable[..., Any], *rest: Floats) -> Any:
+        """`function(rows, weights, position, *rest)` on one chunk, for `by_chunks` to call."""
+
         def program(data: Any, batch: Any, *arguments: Any) -> Any:
             bound = self._graph.bind(data)
             return (function(lambda x: bound(x, *batch)[0], *arguments),)
@@ -156,15 +121,9 @@ class Table:
         batch = [jax.ShapeDtypeStruct(shape, np.float64) for shape in self.shapes(self.chunk)]
         arguments = self._data, batch, np.zeros(self.chunk), np.zeros(self.size), *rest
         key = function, self._graph.structure, tuple(self.shapes(self.chunk))
-        try:
-            return xla.compiled(key, lambda: jax.jit(program).lower(*arguments), level=2)
-        except TypeError as error:
-            raise InputError(
-                "A tall-data method needs second derivatives of log_likelihood, in forward mode. "
-                f'Write any jax.custom_vjp as a jax.custom_jvp, or use "nuts". JAX says: {error}'
-            ) from error
+        return xla.compiled(key, lambda: jax.jit(program).lower(*arguments), level=2)
 
-    def _pass(
+    def by_chunks(
         self, work: Callable[..., Any], rows: Rows | None, weights: Floats | None = None
     ) -> Iterator[Any]:
         """`work(call)` on each chunk, in order, so that threads do not affect the rounding."""
@@ -189,38 +148,10 @@ class Table:
 
     def slopes(self, positions: Floats, rows: Rows | None = None) -> Floats:
         """At each position, the log likelihood and then its gradient."""
-        chunks = self._pass(lambda call: np.array([call(self._slope, x) for x in positions]), rows)
+        chunks = self.by_chunks(
+            lambda call: np.array([call(self._slope, x) for x in positions]), rows
+        )
         return np.asarray(sum(chunks))
-
-    def hessian(self, position: Floats) -> Floats:
-        groups = _grouped(np.eye(self.size), self._directions)
-
-        def work(call: Any) -> Floats:
-            return np.concatenate([call(self._bend, position, group) for group in groups])
-
-        return np.asarray(sum(self._pass(work, None)))[: self.size]
-
-    def remainders(
-        self,
-        anchor: Floats,
-        offsets: Floats,
-        rows: Rows | None = None,
-        weights: Floats | None = None,
-    ) -> Iterator[tuple[Floats, Floats]]:
-        """For each chunk, their sum at each offset, and each row's mean square."""
-        left, groups = self.count if rows is None else len(rows), _grouped(offsets, PROBES)
-
-        def work(call: Any) -> tuple[Floats, Floats]:
-            sums, squares = [], np.zeros(self.chunk)
-            for group in groups:
-                found = call(self._remainder, anchor, group)
-                sums += found[:PROBES].tolist()
-                squares += found[PROBES:] / len(groups)
-            return np.array(sums[: len(offsets)]), squares
-
-        for sums, squares in self._pass(work, rows, weights):
-            yield sums, squares[:left]
-            left -= self.chunk
 
     def _alone(self, position: Floats, rows: Rows) -> float:
         """The log likelihood of a batch of just these rows."""
@@ -235,9 +166,9 @@ class Table:
         compiled = xla.compiled(key, lambda: jax.jit(program).lower(*given), level=0)
         return float(xla.first_result(compiled, *given).sum())
 
-    def check_separable(self, position: Floats, rows: Rows) -> None:
+    def check_separable(self, position: Floats, rng: np.random.Generator) -> None:
         """Raise if rows have other values once they are dealt anew, or in a shorter batch."""
-        rows = np.resize(rows, 2 * self.chunk)
+        rows = rng.integers(self.count, size=2 * self.chunk)
         dealt = rows[np.argsort(rows % max(self.count // 2, 1), kind="stable")]
         first, second = (self.slopes(position[None], order)[0, 0] for order in (rows, dealt))
         probes = rows[: min(_LONE_ROWS, (self.chunk + 1) // 2)]
@@ -251,11 +182,6 @@ class Table:
                 )
 
 
-def _grouped(vectors: Floats, size: int) -> Floats:
-    """The last group is filled up with repeats."""
-    return np.resize(vectors, (-(-len(vectors) // size), size, vectors.shape[1]))
-
-
 def _extreme_rows(column: Any) -> list[int]:
     found, done = [], 0
     for part in blocks(column):
@@ -263,23 +189,3 @@ def _extreme_rows(column: Any) -> list[int]:
             found.append((int(part.flat[at]), done + int(np.unravel_index(at, part.shape)[0])))
         done += len(part)
     return [min(found)[1], max(found)[1]]
-
-
-class Summed(Target):
-    """The exact posterior, or that of some rows, for an optimiser to climb."""
-
-    def __init__(self, table: Table, rows: Rows | None = None, weight: float = 1.0) -> None:
-        super().__init__(table.model)
-        self._table, self._rows, self._weight = table, rows, weight
-
-    def evaluate(self, positions: Floats) -> tuple[Floats, Floats]:
-        levels, gradients = self._table.prior.evaluate(positions)
-        sums = self._weight * self._table.slopes(positions, self._rows)
-        usable = np.isfinite(sums).all(axis=1) & np.isfinite(levels)
-        return (
-            np.where(usable, levels + sums[:, 0], -np.inf),
-            np.where(usable[:, None], gradients + sums[:, 1:], 0.0),
-        )
-
-    def log_densities(self, positions: Floats) -> Floats:
-        return self.evaluate(positions)[0]

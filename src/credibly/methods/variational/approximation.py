@@ -64,25 +64,30 @@ def prepare(name: str, target: Target, run: Run) -> None:
         _ = target.evaluator, target.constrain
 
 
+def record_of(
+    method: Any, run: Run, failure: str | None, remarks: tuple[str, ...] = ()
+) -> dict[str, Any]:
+    """What the checks expect in the record of any approximation."""
+    return {
+        "seed": run.seed,
+        "options": plain(method),
+        "approximation": True,
+        "failure": failure,
+        "remarks": list(remarks),
+    }
+
+
 def result_of(method: Any, fit: Fit, target: Target, run: Run, draws: int) -> Result:
     positions = fit.positions
     if positions is None:
         positions = fit.distribution.draw(stream(run.seed, Stage.SAMPLING), draws)
-    record = {
-        "seed": run.seed,
-        "options": plain(method),
-        "approximation": True,
-        "evaluations": target.evaluations,
-        "failure": fit.failure,
-        "remarks": list(fit.remarks),
-        **fit.notes,
-    }
+    record = record_of(method, run, fit.failure, fit.remarks)
     has_evidence = fit.log_evidence is not None and np.isfinite(fit.log_evidence)
     return Result(
         method.name,
         target.constrain(positions[None]),
         target.model.axes,
-        record=record,
+        record=record | {"evaluations": target.evaluations, **fit.notes},
         log_evidence=fit.log_evidence if has_evidence else None,
         origin=Origin(positions[None], proposal=fit.distribution),
     )

@@ -99,13 +99,13 @@ class Renyi:
         self._mass = max(self._mass, np.logaddexp.reduce(self._on_common_noise(old)))
         if not np.logaddexp.reduce(self._on_common_noise(new)) > self._mass - _MOST_LOST:
             return -np.inf, 0.0
-        return _unjudged_change(old, new, self._seed)
+        return unjudged_change(old, new, self._seed)
 
     def prepared(self, q: Any) -> Any:
         return replace(q, pace=None) if isinstance(q, Normal) and q.pace else q
 
 
-def _unjudged_change(old: Family, new: Family, seed: int) -> tuple[float, float]:
+def unjudged_change(old: Family, new: Family, seed: int) -> tuple[float, float]:
     """For an objective that few draws estimate badly: no known gain, and the distance moved."""
     positions = new.draw(np.random.default_rng(seed), _JUDGING_DRAWS, paired=True)
     return 0.0, float(np.var(new.log_density(positions) - old.log_density(positions)) / 4)
@@ -149,7 +149,7 @@ class NoisyKL(KL):
         gain, doubt = super().change(old, new)
         if abs(gain) > _PLAIN * doubt:
             return gain, doubt
-        return 0.0, _OWN_JITTER * _unjudged_change(old, new, self._seed)[1]
+        return 0.0, _OWN_JITTER * unjudged_change(old, new, self._seed)[1]
 
 
 class Wasserstein:
@@ -183,7 +183,7 @@ class Wasserstein:
         return Variation(positions, potentials.sum(axis=1), self._frame.colour_gradient(moves))
 
     def change(self, old: Family, new: Family) -> tuple[float, float]:
-        return _unjudged_change(old, new, self._seed)
+        return unjudged_change(old, new, self._seed)
 
     def prepared(self, q: Any) -> Any:
         return q

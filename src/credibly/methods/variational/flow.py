@@ -1,93 +1,43 @@
-"""A normalising flow on top of a fitted normal. It starts as the identity.
-
-Noise passes through a sinh-arcsinh map of each coordinate, for skew and tails (Jones and Pewsey
-2009), and through affine couplings (Dinh, Sohl-Dickstein and Bengio 2017).
-"""
+"""The family of normalising flows: a fitted normal whose noise is bent, at first not at all."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import lax
 
 from credibly.compiler import xla
 from credibly.methods.mcmc.metric import Metric
 from credibly.methods.numerics import Floats
+from credibly.methods.variational import bends
 from credibly.methods.variational.family import Variation, falling_rates, noise
 from credibly.methods.variational.normal import Normal
-from credibly.modeling.protocols import Layout
 
 _BATCH, _STEPS, _LAST_RATE = 64, 50, 1 / 30
-_LAYERS, _HIDDEN = 4, 16
-_MOST_LOG_SCALE = 4.0
 _RATE = 0.04  # of Adam, for a rate of 1 in few dimensions
 _MOST_GRADIENT = 10.0
-
 _ADAM = optax.scale_by_adam(b2=0.99)
 
 
-def _layout(size: int) -> Layout:
-    """The weights are one vector, as each further array slows the call of a program."""
-    layers = {
-        "weights": (size, _HIDDEN),
-        "bias": (_HIDDEN,),
-        "readout": (_HIDDEN, 2 * size),
-        "level": (2 * size,),
-    }
-    shapes = {name: (_LAYERS, *shape) for name, shape in layers.items()}
-    return Layout(shapes | {"skew": (size,), "log_tail": (size,)})
+def _pushed(params: jax.Array, orders: jax.Array, z: jax.Array) -> jax.Array:
+    return jnp.vstack(bends.push(params, orders, z.T)).T
 
 
-def _coupling(layer: Any, fixed: jax.Array) -> tuple[jax.Array, jax.Array]:
-    kept, weights, bias, readout, level = layer
-    hidden = jax.nn.elu((kept * fixed) @ weights + bias)
-    shift, log_scale = jnp.split(hidden @ readout + level, 2, axis=1)
-    log_scale /= 1 + jnp.abs(log_scale) / _MOST_LOG_SCALE
-    return (1 - kept) * shift, (1 - kept) * log_scale
+def _pulled(params: jax.Array, orders: jax.Array, x: jax.Array) -> jax.Array:
+    return jnp.vstack(bends.pull(params, orders, x.T)).T
 
 
-def _forward(params: jax.Array, masks: jax.Array, z: jax.Array) -> jax.Array:
-    *layers, skew, log_tail = _layout(z.shape[1]).split(params).values()
-
-    def apply(x: jax.Array, layer: Any) -> tuple[jax.Array, None]:
-        shift, log_scale = _coupling(layer, x)
-        return x * jnp.exp(log_scale) + shift, None
-
-    return lax.scan(apply, jnp.sinh(jnp.exp(log_tail) * jnp.arcsinh(z) + skew), (masks, *layers))[0]
+def _by_path(params: jax.Array, orders: jax.Array, z: jax.Array, pulls: jax.Array) -> jax.Array:
+    return jnp.sum(pulls.T * bends.push(params, orders, z.T)[0])
 
 
-def _inverse(params: jax.Array, masks: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The log density of each of `x`, up to the standard normal's constant, and its noise."""
-    *layers, skew, log_tail = _layout(x.shape[1]).split(params).values()
-
-    def undo(x: jax.Array, layer: Any) -> tuple[jax.Array, jax.Array]:
-        shift, log_scale = _coupling(layer, x)
-        return (x - shift) * jnp.exp(-log_scale), log_scale
-
-    y, log_scales = lax.scan(undo, x, (masks, *layers), reverse=True)
-    z = jnp.sinh((jnp.arcsinh(y) - skew) * jnp.exp(-log_tail))
-    each = (jnp.log1p(z**2) - jnp.log1p(y**2) - z**2) / 2 - log_tail - log_scales.sum(axis=0)
-    return each.sum(axis=1), z
-
-
-def _measure(params: jax.Array, masks: jax.Array, x: jax.Array) -> jax.Array:
-    """The score, the noise and the log density, side by side."""
-    log_density, pull, z = jax.vjp(partial(_inverse, params, masks), x, has_aux=True)
-    return jnp.column_stack([*pull(jnp.ones(len(x))), z, log_density])
-
-
-def _by_path(params: jax.Array, masks: jax.Array, z: jax.Array, pulls: jax.Array) -> jax.Array:
-    return jnp.sum(pulls * _forward(params, masks, z))
-
-
-def _by_score(params: jax.Array, masks: jax.Array, x: jax.Array, pulls: jax.Array) -> jax.Array:
-    return jnp.sum(pulls[:, 0] * _inverse(params, masks, x)[0])
+def _by_score(params: jax.Array, orders: jax.Array, x: jax.Array, pulls: jax.Array) -> jax.Array:
+    return jnp.sum(pulls[:, 0] * bends.pull(params, orders, x.T)[1])
 
 
 def _train(objective: Any, params: jax.Array, state: Any, rate: jax.Array, *given: Any) -> Any:
@@ -110,34 +60,33 @@ def _batches(rows: Floats) -> Floats:
     return padded.reshape(-1, _BATCH, rows.shape[1])
 
 
+class _Draws(NamedTuple):
+    """`scores` are in the whitened coordinates of the base, as are the `log_densities`."""
+
+    positions: Floats
+    noise: Floats
+    scores: Floats
+    log_densities: Floats
+
+
 @dataclass(frozen=True)
 class Flow:
     base: Normal
-    masks: Any
+    orders: Any
     params: Any
     state: Any
-    _latest: list[Floats] = field(default_factory=list, init=False)
-    """The positions last measured and what was found, which a step asks for three times."""
+    _latest: list[_Draws] = field(default_factory=list, init=False, repr=False)
+    """A step asks only about the draws that were made last, so it never inverts the map."""
 
     @classmethod
     def on(cls, base: Normal, rng: np.random.Generator) -> "Flow":
-        size = len(base.mean)
-        halves = [rng.permutation(size) % 2 for _ in range(_LAYERS // 2)]
-        masks = np.array([mask for half in halves for mask in (half, 1 - half)], np.float64)
-        spreads = {"weights": np.sqrt(2 / (size + 1)), "bias": 0.5}
-        shapes = _layout(size).shapes
-        params = np.concatenate(
-            [rng.normal(0, spreads.get(name, 0), shape).ravel() for name, shape in shapes.items()]
-        )
-        like = jax.eval_shape(_ADAM.init, params)
-        state, batch = (
-            jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), like),
-            np.zeros((_BATCH, size)),
-        )
-        _program(_TRAIN_BY_PATH, params, state, np.float64(0), masks, batch, batch)
-        for function in (_measure, _forward):  # all three compile side by side
-            _program(function, params, masks, batch)
-        return cls(base, *jax.device_put((masks, params, state)))
+        params, orders = bends.identity(len(base.mean), rng)
+        like, batch = jax.eval_shape(_ADAM.init, params), np.zeros((_BATCH, len(base.mean)))
+        state = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), like)
+        # Both compile side by side.
+        _program(_TRAIN_BY_PATH, params, state, np.float64(0), orders, batch, batch)
+        _program(_pushed, params, orders, batch)
+        return cls(base, *jax.device_put((orders, params, state)))
 
     @property
     def metric(self) -> Metric:
@@ -145,26 +94,37 @@ class Flow:
 
     def _apply(self, function: Callable[..., Any], rows: Floats) -> Floats:
         batches = _batches(rows)
-        program = _program(function, self.params, self.masks, batches[0]).result()
-        return np.concatenate([program(self.params, self.masks, b) for b in batches])[: len(rows)]
+        program = _program(function, self.params, self.orders, batches[0]).result()
+        return np.concatenate([program(self.params, self.orders, b) for b in batches])[: len(rows)]
+
+    def _from_noise(self, z: Floats) -> _Draws:
+        found, size = self._apply(_pushed, z), z.shape[1]
+        positions = self.base.mean + self.metric.colour(found[:, :size])
+        return _Draws(positions, z, found[:, size:-1], found[:, -1])
+
+    def _are_latest(self, positions: Floats) -> bool:
+        return bool(self._latest) and self._latest[0].positions is positions
+
+    def _inverted(self, positions: Floats) -> Floats:
+        """The noise, and then the log density."""
+        return self._apply(_pulled, self.metric.whiten(positions - self.base.mean))
+
+    def _at(self, positions: Floats) -> _Draws:
+        if self._are_latest(positions):
+            return self._latest[0]
+        return self._from_noise(self._inverted(positions)[:, :-1])
 
     def draw(self, rng: np.random.Generator, count: int, *, paired: bool = False) -> Floats:
-        moved = self._apply(_forward, noise(rng, count, len(self.base.mean), paired))
-        return self.base.mean + self.metric.colour(moved)
-
-    def _measured(self, positions: Floats) -> Floats:
-        if self._latest and self._latest[0] is positions:
-            return self._latest[1]
-        found = self._apply(_measure, self.metric.whiten(positions - self.base.mean))
-        self._latest[:] = positions, found
-        return found
+        self._latest[:] = [self._from_noise(noise(rng, count, len(self.base.mean), paired))]
+        return self._latest[0].positions
 
     def log_density(self, positions: Floats) -> Floats:
-        found = self._measured(positions)[:, -1] - self.base.log_volume
-        return np.where(np.isnan(found), -np.inf, found)  # the inverse overflows far out
+        is_known = self._are_latest(positions)
+        found = self._latest[0].log_densities if is_known else self._inverted(positions)[:, -1]
+        return np.where(np.isnan(found), -np.inf, found - self.base.log_volume)  # far out
 
     def score(self, positions: Floats) -> Floats:
-        return self.metric.colour_gradient(self._measured(positions)[:, : positions.shape[1]])
+        return self.metric.colour_gradient(self._at(positions).scores)
 
     def plan(self, effort: int, *, small_batches: bool) -> tuple[Floats, int]:
         steps = _STEPS * min(effort + 3, 10) // (1 if small_batches else 4)
@@ -179,10 +139,10 @@ class Flow:
             inputs = self.metric.whiten(positions - self.base.mean)
         else:
             train, pulls = _TRAIN_BY_PATH, self.metric.whiten_gradient(forces)
-            inputs = self._measured(positions)[:, size:-1]
+            inputs = self._at(positions).noise
         # Adam moves every weight at one pace, so the noise that it adds grows with their number.
         pace = np.float64(rate * _RATE / (1 + size / 50) / -(-len(pulls) // _BATCH))
         for batch in zip(_batches(inputs), _batches(pulls / _BATCH), strict=True):
-            arguments = params, state, pace, self.masks, *batch
+            arguments = params, state, pace, self.orders, *batch
             params, state = _program(train, *arguments).result()(*arguments)
         return replace(self, params=params, state=state)

@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 
 from credibly.methods.numerics import Floats
 from credibly.methods.target import Target
-from credibly.methods.variational.divergences import KL, Measure, _unjudged_change
+from credibly.methods.variational.divergences import KL, Measure, unjudged_change
 from credibly.methods.variational.family import Variation
 from credibly.methods.variational.normal import Normal
 from credibly.modeling.prior_alone import PriorAlone, nearest_normals
@@ -107,7 +107,7 @@ class TowardsByWasserstein(_Regularized):
         return Variation(positions, gains, mean_force + widening * offsets / squares)
 
     def change(self, old: Any, new: Any) -> tuple[float, float]:
-        return _unjudged_change(old, new, self._seed)
+        return unjudged_change(old, new, self._seed)
 
     def prepared(self, q: Any) -> Any:
         """A prior that is wider than this one's pull would make the first steps too long."""

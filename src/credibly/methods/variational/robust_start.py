@@ -108,6 +108,20 @@ def _scale(blend: _Blend, fit: Normal, rng: np.random.Generator) -> Floats:
     return fit.metric.spread
 
 
+def _has_width(fit: Normal) -> bool:
+    return bool((fit.metric.spread > _ROUNDING * np.abs(fit.mean)).all())
+
+
+def _is_stuck(blend: _Blend, path: Path, fit: Normal) -> bool:
+    """On a ridge too narrow for a line search, where a step along one coordinate still gains."""
+    if len(path.positions) > 2:
+        return False
+    spread, gradient, moved = fit.metric.spread, path.gradients[-1], path.positions[-1].copy()
+    steepest = np.argmax(np.abs(gradient) * spread)
+    moved[steepest] += np.sign(gradient[steepest]) * spread[steepest]
+    return bool(blend.log_densities(moved[None])[0] > path.log_densities[-1] + _TIE)
+
+
 def robust_target(target: Target, beta: float, run: Run) -> Target:
     """With the β-loss in place of the log likelihood. The seed alone decides it."""
     loss, rng = BetaLoss(target.model, beta), stream(run.seed, Stage.START, 1, 1)
@@ -118,17 +132,18 @@ def robust_target(target: Target, beta: float, run: Run) -> Target:
     tuning = Tuning(blend.tuning(plain.mean).log_rates)
     path = _best_path(blend, plain, tuning, run, rng)
     fit = best_along(blend.of_loss(tuning), path, seed)
-    tuning, change = blend.tuning(fit.mean), np.inf
+    tuning, change, has_width = blend.tuning(fit.mean), np.inf, _has_width(fit)
     for _ in range(_ROUNDS):
         if not np.isfinite(tuning.log_rates).all():
             break
         path = climb(blend.of_loss(tuning), fit.mean, fit.metric, steps=200)
         fit = best_along(blend, path, seed)
+        # In every round, as one that cannot move gives a plain normal.
+        has_width &= _has_width(fit) and not _is_stuck(blend, path, fit)
         before, tuning = tuning, blend.tuning(fit.mean)
         change = np.abs(tuning.log_rates - before.log_rates).mean()
         if change < _SETTLED and abs(tuning.share - before.share) < _SETTLED_SHARE:
             break
-    has_width = (fit.metric.spread > _ROUNDING * np.abs(fit.mean)).all()
     drift = np.abs(blend.tuning(path.positions[-1]).log_rates - tuning.log_rates).mean()
     if not (has_width and change < _UNSETTLED and drift < _RUNAWAY):
         raise InputError(

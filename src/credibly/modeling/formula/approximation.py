@@ -180,6 +180,7 @@ class _Search:
     def step(self) -> float:
         """One step of Fisher scoring, with the group effects eliminated. Returns its length."""
         information, score = self._slopes()
+        self._require_finite(information, score)
         for_groups, *for_terms = self._left_by_terms(information)
         steps, length = self._linearise(for_groups, score)
 
@@ -201,16 +202,25 @@ class _Search:
             length += np.sqrt(np.mean(left * term.field.etas(steps[-1]) ** 2))
         self._parts = (columns.T * information) @ columns, precision
         precision = np.add(*self._parts)
+        self._require_finite(precision)
         jitter = 1e-12 * np.trace(precision) + np.finfo(float).tiny
         upper = linalg.cholesky(precision + jitter * np.eye(size))
         # Adding a very tight prior's precision to the information would round the latter away.
         upper = np.linalg.qr(np.vstack([upper, self._prior_rows]), mode="r")
         self.root = linalg.solve_triangular(upper * np.sign(np.diag(upper))[:, None], np.eye(size))
         whitened = (gradient + score @ columns) @ self.root
+        self._require_finite(whitened)
         shift = self.root @ whitened
         responses = [*(e.response for e in self.effects), *(t.response for t in self.terms)]
         self._advance(shift, [s + r @ shift for s, r in zip(steps, responses, strict=True)])
         return float(np.hypot(linalg.norm(whitened), length))
+
+    def _require_finite(self, *arrays: Array) -> None:
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise InputError(
+                f"The likelihood of {self._family.name!r} is too extreme for float64. Check the "
+                "size of any offset, which is on the scale of the link, and of any prior."
+            )
 
     def _linearise(self, information: Array, score: Array) -> tuple[list[Array], float]:
         """Sets `effects`. Returns their step at fixed weights, and its length for one effect."""

@@ -36,6 +36,10 @@ class Labels:
     codes: NDArray[np.intp]
     levels: list[str]
 
+    def in_order(self, levels: list[str]) -> "Labels":
+        places = {level: place for place, level in enumerate(levels)}
+        return Labels(np.array([places[level] for level in self.levels])[self.codes], levels)
+
 
 def as_labels(values: Any) -> Labels:
     """Any column as labels: in its own order if it is categorical, and otherwise sorted."""

@@ -15,6 +15,7 @@ from credibly.modeling.formula.columns import Array, Labels
 from credibly.modeling.formula.syntax import Factor, Term
 
 MOST_COLUMNS = 1_000
+MOST_ENTRIES = 2_000_000_000  # 16 GB, of which a model holds several copies
 MAGNITUDES = (1e-100, 1e100)
 """The sizes of a column whose squares and ratios are safe in float64."""
 
@@ -40,13 +41,11 @@ class Design:
 
 
 def build_design(terms: Sequence[Term], values: Evaluated, rows: int) -> Design:
-    _check_size(terms, values)
+    """For terms that `count_columns` has passed."""
     names: list[str] = []
     columns, baseline = [], []
     for block, is_baseline in _blocks(terms, values):
         for parts in product(*(_columns(f, values[f], first) for f, first in block.items())):
-            if len(names) == MOST_COLUMNS:
-                raise _too_wide(values)
             names.append(":".join(name for name, _ in parts) or "Intercept")
             with np.errstate(over="ignore", invalid="ignore"):
                 columns.append(prod((x for _, x in parts), start=np.ones(rows)))
@@ -73,12 +72,28 @@ def check_magnitude(name: str, column: Array) -> None:
         )
 
 
-def _check_size(terms: Sequence[Term], values: Evaluated) -> None:
-    """Refuse a term that alone is too wide, before anything is made of it."""
-    for term in terms:
+def count_columns(terms: Sequence[Term], values: Evaluated, rows: int) -> int:
+    """Refuses too large a design before any of it is made. Of numbers, only the width is read."""
+    for term in terms:  # first, as a term has a block for each subset of its labelled factors
         sizes = [len(v.levels) for factor in term if isinstance(v := values[factor], Labels)]
         if prod(sizes) > MOST_COLUMNS:
             raise _too_wide(values)
+    count = 0
+    for block, _ in _blocks(terms, values):
+        count += prod(_width(values[factor]) - first for factor, first in block.items())
+        if count > MOST_COLUMNS:
+            raise _too_wide(values)
+    if rows * count > MOST_ENTRIES:
+        raise InputError(
+            f"{rows:,} rows by {count:,} coefficients are too many: the limit of their product is "
+            f"{MOST_ENTRIES:,}. Use fewer rows or terms, or write a factor with many levels as a "
+            "group term, (1 | g)."
+        )
+    return count
+
+
+def _width(value: Array | Labels) -> int:
+    return len(value.levels) if isinstance(value, Labels) else prod(value.shape[1:])
 
 
 def _too_wide(values: Evaluated) -> InputError:
@@ -86,7 +101,8 @@ def _too_wide(values: Evaluated) -> InputError:
     largest = [f" {n!r} has {k:,} levels." for n, k in Counter(sizes).most_common(1)]
     return InputError(
         f"The formula needs over {MOST_COLUMNS:,} coefficients, which is the limit."
-        f"{''.join(largest)} Use fewer terms, or merge levels."
+        f"{''.join(largest)} Use fewer terms, merge levels, or write a factor with many levels "
+        "as a group term, (1 | g)."
     )
 
 

@@ -8,9 +8,16 @@ from numpy.typing import NDArray
 
 from credibly.errors import InputError, unknown
 from credibly.modeling.formula.columns import Array, Labels, look_alikes
-from credibly.modeling.formula.design import Design, Evaluated, build_design, constant_error
-from credibly.modeling.formula.expressions import Values
-from credibly.modeling.formula.syntax import Formula, GroupTerm, Term
+from credibly.modeling.formula.design import (
+    Design,
+    Evaluated,
+    build_design,
+    check_magnitude,
+    constant_error,
+    count_columns,
+)
+from credibly.modeling.formula.expressions import Values, spline_width
+from credibly.modeling.formula.syntax import Factor, Formula, GroupTerm, Term
 from credibly.modeling.formula.terms.structure import Placed, Structure
 
 MOST_GROUP_EFFECTS = 12
@@ -75,7 +82,9 @@ class Rows:
 
 def encode(formula: Formula, values: Values) -> Rows:
     count, cautions = len(values.table.frame), []
-    evaluated = {factor: values.of(factor) for factor in formula.factors}
+    # A spline is wide, so an empty one stands in for it until the design is known to fit.
+    splines = {f: np.zeros((0, width)) for f in formula.factors if (width := spline_width(f))}
+    evaluated = {f: splines[f] if f in splines else values.of(f) for f in formula.factors}
     for factor, value in evaluated.items():
         if isinstance(value, Labels):
             _check_levels(factor.name, value, values)
@@ -83,12 +92,22 @@ def encode(formula: Formula, values: Values) -> Rows:
     terms: dict[frozenset[object], list[GroupTerm]] = {}
     for term in formula.groups:
         terms.setdefault(frozenset(term.by), []).append(term)
+    count_columns(formula.terms, evaluated, count)
+    for same in terms.values():
+        _check_effects(same, evaluated, count)
+    evaluated |= {factor: values.of(factor) for factor in splines}
     groupings = [_grouping(same, values, evaluated) for same in terms.values()]
     for grouping in groupings:
         cautions += look_alikes(grouping.name, Labels(grouping.index, grouping.levels))
-    offset = sum((values.numbers(f, "An offset") for f in formula.offsets), np.zeros(count))
+    offset = sum((_offset(factor, values) for factor in formula.offsets), np.zeros(count))
     cautions += values.cautions
     return Rows(build_design(formula.terms, evaluated, count), offset, groupings, cautions)
+
+
+def _offset(factor: Factor, values: Values) -> Array:
+    offset = values.numbers(factor, "An offset")
+    check_magnitude(factor.name, np.append(offset, 1.0))  # a tiny one does no harm
+    return offset
 
 
 def _check_levels(name: str, labels: Labels, values: Values) -> None:
@@ -101,6 +120,21 @@ def _check_levels(name: str, labels: Labels, values: Values) -> None:
             f"The fit has no coefficient for {name!r} in {values.table.row(row)}. "
             f"{unknown('level', labels.levels[labels.codes[row]], known)}"
         )
+
+
+def _name(by: Term) -> str:
+    return ":".join(factor.name for factor in by)
+
+
+def _check_effects(terms: list[GroupTerm], evaluated: Evaluated, rows: int) -> None:
+    count = 0
+    for term in terms:
+        if (count := count + count_columns(term.terms, evaluated, rows)) > MOST_GROUP_EFFECTS:
+            raise InputError(
+                f"{count} effects vary by {_name(term.by)!r}, and the limit is "
+                f"{MOST_GROUP_EFFECTS}. For a factor with many levels, write "
+                "(1 | g) + (1 | g:factor)."
+            )
 
 
 def _groups(by: Term, values: Values) -> Labels:
@@ -118,7 +152,7 @@ def _groups(by: Term, values: Values) -> Labels:
 
 
 def _grouping(terms: list[GroupTerm], values: Values, evaluated: Evaluated) -> Grouping:
-    name, groups = ":".join(factor.name for factor in terms[0].by), _groups(terms[0].by, values)
+    name, groups = _name(terms[0].by), _groups(terms[0].by, values)
     designs = [build_design(term.terms, evaluated, len(groups.codes)) for term in terms]
     names = [name for design in designs for name in design.names]
     if len(groups.levels) == 1:
@@ -127,11 +161,6 @@ def _grouping(terms: list[GroupTerm], values: Values, evaluated: Evaluated) -> G
         raise InputError(
             f"Two terms give {name!r} the same effect. A term has an intercept unless it starts "
             "with 0, as in (1 | g) + (0 + x | g)."
-        )
-    if len(names) > MOST_GROUP_EFFECTS:
-        raise InputError(
-            f"{len(names)} effects vary by {name!r}, and the limit is {MOST_GROUP_EFFECTS}. For a "
-            "factor with many levels, write (1 | g) + (1 | g:factor)."
         )
     sets = [
         size

@@ -15,7 +15,7 @@ from credibly.modeling.formula.syntax import Factor
 from credibly.modeling.formula.table import Table
 from credibly.modeling.formula.terms.calls import SIGNATURES
 
-_MOST_DEGREES = 100
+MOST_DEGREES = 100
 
 _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "abs": np.abs,
@@ -82,6 +82,34 @@ class Values:
         return _one_column(value, factor)
 
 
+def spline_width(factor: Factor) -> int | None:
+    """The number of its columns, if the whole factor is a spline or a polynomial."""
+    match factor.tree:
+        case ast.Call(func=ast.Name(id=function), args=[_, *_]) if function in _BASES:
+            return _basis_options(function, factor.tree, factor)[1]
+    return None
+
+
+def _basis_options(function: str, call: ast.Call, factor: Factor) -> tuple[dict[str, Any], int]:
+    """Also the number of columns."""
+    defaults = _BASES[function][1]
+    given = [*zip(defaults, call.args[1:], strict=False)]
+    given += [(str(keyword.arg), keyword.value) for keyword in call.keywords]
+    options = defaults | {name: getattr(node, "value", None) for name, node in given}
+    if (
+        len(dict(given)) != len(call.args) - 1 + len(call.keywords)
+        or options.keys() != defaults.keys()
+        or not all(type(n) is int and 1 <= n <= MOST_DEGREES for n in options.values())
+        or (width := next(iter(options.values())) or 0) < (options.get("degree") or 0)
+    ):
+        raise InputError(
+            f"Cannot read {factor.name}. Write bs(x, df=5), bs(x, df=5, degree=2), ns(x, df=4) or "
+            f"poly(x, 2), with whole numbers from 1 to {MOST_DEGREES} and a df of at least the "
+            "degree."
+        )
+    return options, width
+
+
 def _one_column(value: Array, factor: Factor) -> Array:
     if value.ndim > 1:
         raise InputError(f"In {factor.name}, a spline or poly can only be a predictor by itself.")
@@ -92,8 +120,17 @@ class _Walk:
     def __init__(self, factor: Factor, values: Values) -> None:
         self._factor, self._table, self._memory = factor, values.table, values.memory
         self._cautions = values.cautions
+        # `a < b < c` reads `b` twice, which would double the work at each level of nesting.
+        self._middles: dict[ast.expr, Any] = {}
 
     def value(self, node: ast.expr) -> Any:
+        if node not in self._middles:
+            return self._value(node)
+        if self._middles[node] is None:
+            self._middles[node] = self._value(node)
+        return self._middles[node]
+
+    def _value(self, node: ast.expr) -> Any:
         columns = self._factor.columns
         match node:
             case ast.Name(id=placeholder) if placeholder in columns:
@@ -105,6 +142,7 @@ class _Walk:
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 return self._apply(_OPERATORS[type(op)], left, right)
             case ast.Compare(left=left, ops=ops, comparators=others):
+                self._middles |= dict.fromkeys(others[:-1])
                 return reduce(np.multiply, map(self._compare, ops, [left, *others], others))
             case ast.Call(func=ast.Name(id=function), args=arguments, keywords=keywords):
                 if function == "offset":
@@ -118,6 +156,8 @@ class _Walk:
                     raise self._not_allowed()
                 if function in _BASES and arguments:
                     return self._basis(function, node)
+                if function == "C" and len(arguments) == 1 and keywords:
+                    return self._with_reference(self.labels(arguments[0]), keywords)
                 if len(arguments) != 1 or keywords:
                     raise InputError(f"In {self._factor.name}, give {function} one argument.")
                 if function == "C":
@@ -137,21 +177,7 @@ class _Walk:
         return (x - mean) / sd
 
     def _basis(self, function: str, call: ast.Call) -> Array:
-        learn, defaults = _BASES[function]
-        given = [*zip(defaults, call.args[1:], strict=False)]
-        given += [(str(keyword.arg), keyword.value) for keyword in call.keywords]
-        options = defaults | {name: getattr(node, "value", None) for name, node in given}
-        if (
-            len(dict(given)) != len(call.args) - 1 + len(call.keywords)
-            or options.keys() != defaults.keys()
-            or not all(type(n) is int and 1 <= n <= _MOST_DEGREES for n in options.values())
-            or (width := next(iter(options.values())) or 0) < (options.get("degree") or 0)
-        ):
-            raise InputError(
-                f"Cannot read {self._factor.name}. Write bs(x, df=5), bs(x, df=5, degree=2), "
-                f"ns(x, df=4) or poly(x, 2), with whole numbers from 1 to {_MOST_DEGREES} and a "
-                "df of at least the degree."
-            )
+        options, width = _basis_options(function, call, self._factor)
         x = self._apply(np.asarray, call.args[0])
 
         def basis() -> splines.Basis:
@@ -160,7 +186,7 @@ class _Walk:
                     f"{self._factor.name} needs over {width} distinct values, and has {distinct}. "
                     "Ask for fewer degrees of freedom."
                 )
-            return learn(x, **options)
+            return _BASES[function][0](x, **options)
 
         low, high = self._memory.recall(("range", ast.dump(call)), lambda: (x.min(), x.max()))
         if function == "bs" and (outside := (x < low) | (x > high)).any():
@@ -177,6 +203,19 @@ class _Walk:
         if isinstance(value, Labels):
             return value
         return self._memory.aligned((ast.dump(node),), as_labels(_one_column(value, self._factor)))
+
+    def _with_reference(self, labels: Labels, keywords: list[ast.keyword]) -> Labels:
+        match keywords:
+            case [ast.keyword(arg="ref", value=ast.Constant(value=str() | int() | float() as ref))]:
+                level = as_labels([ref]).levels[0]
+            case _:
+                raise InputError(
+                    f"Cannot read {self._factor.name}. Write C(colour, ref='red'), with the "
+                    "reference level in quotes."
+                )
+        if level not in labels.levels:
+            raise unknown(f"level in {self._factor.name}:", level, labels.levels)
+        return labels.in_order(list(dict.fromkeys([level, *labels.levels])))
 
     def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> Array:
         if type(op) not in _OPERATORS:

@@ -65,16 +65,9 @@ class Likelihood:
         rows = None if self._target is not None else self._distinct
         return self._columns, self._bases, rows and (rows.counts, rows.y, rows.known)
 
-    def __call__(self, linears: Sequence[Linear], own: dict[str, Any], batch: Any = None) -> Any:
-        """With a `batch` of row numbers, an estimate from those."""
-        arrays = self._arrays
-        if batch is not None:
-            arrays = jax.tree.map(lambda a: jnp.asarray(a)[..., batch] if np.ndim(a) else a, arrays)
-        terms, factor = self._unnormalised(arrays, linears, own)
-        total = factor * jnp.sum(terms)
-        if batch is not None:
-            total *= self.row_count / len(batch)
-        return self._tempered(total + self._normaliser(own))
+    def __call__(self, linears: Sequence[Linear], own: dict[str, Any]) -> Any:
+        terms, factor = self._unnormalised(self._arrays, linears, own)
+        return self._tempered(factor * jnp.sum(terms) + self._normaliser(own))
 
     def by_row(self) -> list[Array]:
         """With each row's numbers side by side, as scattered rows are then quick to read."""

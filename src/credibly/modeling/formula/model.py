@@ -151,9 +151,6 @@ class FormulaModel(FormulaFit):
     def row_count(self) -> int:
         return self._regression.row_count
 
-    def evaluate_rows(self, position: jax.Array, rows: jax.Array) -> Evaluation:
-        return self._regression.evaluate(position, rows)
-
     def columns(self) -> list[NDArray[Any]]:
         return self._regression.columns()
 

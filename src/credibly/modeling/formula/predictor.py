@@ -15,6 +15,7 @@ import numpy as np
 from numpyro.distributions import constraints
 from scipy import linalg
 
+from credibly.errors import InputError
 from credibly.modeling.formula.approximation import Approximation, Effects
 from credibly.modeling.formula.basis import Basis
 from credibly.modeling.formula.columns import Array
@@ -67,7 +68,14 @@ class Predictor:
         self._unbounded = {}
         self.hyperparameters: dict[str, Hyperparameter] = {}
         for name, prior in ((n, priors.others[n]) for n in maps if n in priors.others):
-            scalar, moments = locate(name, prior, partial(_log_normal, *rough.marginal(maps[name])))
+            mean, sd = rough.marginal(maps[name])
+            scalar, moments = locate(name, prior, partial(_log_normal, mean, sd))
+            if moments[1] < np.finfo(float).eps * sd:
+                raise InputError(
+                    f"priors[{name!r}] holds it to within {moments[1]:.1g}, which float64 cannot "
+                    f"tell from a constant beside the data's {sd:.1g}. Widen the prior, or fix "
+                    "the coefficient with offset()."
+                )
             rough = rough.with_marginal(maps[name], *moments)
             self.hyperparameters[name] = Hyperparameter(scalar)
             if prior.support is constraints.real:

@@ -1,15 +1,17 @@
 """Priors as text, such as `Normal(0, 1)`, for the command and for files. The text is never run."""
 
 import ast
+import warnings
+from inspect import signature
 from typing import Any
 
 import jax
 import numpy as np
 from numpyro import distributions as dist
 
-from credibly.errors import InputError, unknown
+from credibly.errors import InputError, listed, unknown
 
-_MOST_CHARACTERS = 5000
+MOST_CHARACTERS = 5000
 
 
 def _flat(low: float = -np.inf, high: float = np.inf) -> Any:
@@ -36,16 +38,28 @@ _MAKERS: dict[str, Any] = {name: getattr(dist, name) for name in _PLAIN} | {
 def _build(node: ast.expr) -> Any:
     if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
         return np.array(ast.literal_eval(node), float)[()]
-    if node.func.id not in _MAKERS:
-        raise unknown("distribution", node.func.id, sorted(_MAKERS))
+    if (name := node.func.id) not in _MAKERS:
+        raise unknown("distribution", name, sorted(_MAKERS))
+    allowed = [x for x in signature(_MAKERS[name]).parameters if x != "validate_args"]
     keywords = {str(keyword.arg): _build(keyword.value) for keyword in node.keywords}
-    return _MAKERS[node.func.id](*map(_build, node.args), **keywords)
+    if keywords.keys() - {*allowed, "validate_args"} or len(node.args) > len(allowed):
+        raise TypeError(f"{name} takes {listed(allowed)}")
+    if len(keywords) < len(node.keywords):
+        raise TypeError("an argument is given twice")
+    keywords.pop("validate_args", None)  # it is accepted, but text is always validated
+    return _MAKERS[name](*map(_build, node.args), **keywords)
 
 
 def read_prior(text: str) -> Any:
+    if len(text) > MOST_CHARACTERS:
+        raise InputError(
+            f"The prior {text[:40]!r}... has {len(text):,} characters, and the limit is "
+            f"{MOST_CHARACTERS:,}. Shorten it, or in Python give a NumPyro distribution."
+        )
     try:
-        with jax.enable_x64():
-            prior = _build(ast.parse(text[:_MOST_CHARACTERS].strip(), mode="eval").body)
+        with jax.enable_x64(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="<unknown>")  # remarks on the text as code
+            prior = _build(ast.parse(text.strip(), mode="eval").body)
         if isinstance(prior, dist.Distribution):
             return prior
         cause = "it is no distribution"

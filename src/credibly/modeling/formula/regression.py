@@ -69,9 +69,9 @@ class Regression:
         is_ordinal = isinstance(self._family, Ordinal)
         return found + (self._cutpoints.log_jacobian(parts) if is_ordinal else 0.0)
 
-    def evaluate(self, position: jax.Array, rows: jax.Array | None = None) -> Evaluation:
+    def evaluate(self, position: jax.Array) -> Evaluation:
         (terms, values), linears, own = self._parameters(position)
-        likelihood = Term(self._family.name, self._likelihood(linears, own, rows))
+        likelihood = Term(self._family.name, self._likelihood(linears, own))
         return Evaluation([*terms, likelihood], values)
 
     def columns(self) -> list[Any]:

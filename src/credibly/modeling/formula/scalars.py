@@ -75,7 +75,14 @@ def locate(
         low, high = free[max(kept[0] - 1, 0)], free[min(kept[-1] + 1, _POINTS - 1)]
         free = np.linspace(low, high, _POINTS)
     weights = np.exp(heights[kept] - heights.max())
-    return Scalar(prior, *_moments(free[kept], weights)), _moments(values[kept], weights)
+    with np.errstate(all="ignore"):
+        of_free, natural = _moments(free[kept], weights), _moments(values[kept], weights)
+    if not np.isfinite([*of_free, *natural]).all():
+        raise InputError(
+            f"priors[{name!r}] is {describe(prior)}, whose values are too large for float64. "
+            "Check its arguments."
+        )
+    return Scalar(prior, *of_free), natural
 
 
 def estimated(

@@ -17,6 +17,7 @@ from credibly.modeling.formula.families.base import Family
 from credibly.modeling.formula.families.levels import Categorical, Choice, Ordinal
 from credibly.modeling.formula.families.normal import Gaussian
 from credibly.modeling.formula.families.quantile import Quantile
+from credibly.modeling.formula.habits import check_column
 from credibly.modeling.formula.memory import Memory
 from credibly.modeling.formula.priors import Priors
 from credibly.modeling.formula.syntax import Call, parse
@@ -62,7 +63,7 @@ class Specification:
         )
         table = as_table(data)
         for name in self.formula.mentioned:  # or a slip in `a * b - a:bb` would keep the term
-            table.locate(name)
+            check_column(name, table, text)
         self.table, dropped = table.complete(self.formula.columns)
         self.memory = Memory()
         values = Values(self.table, self.memory)

@@ -1,4 +1,4 @@
-"""From the text of a formula to its terms. Formulaic parses; nothing here runs the text."""
+"""From the text of a formula to its terms. Nothing here runs the text."""
 
 import ast
 import re
@@ -6,30 +6,22 @@ import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any
 
 from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser
-from formulaic.parser.algos.tokenize import tokenize
-from formulaic.parser.types import ASTNode
 
 from credibly.errors import InputError
 from credibly.modeling.formula.bars import MISPLACED, QUOTED, Bar, take_bars
+from credibly.modeling.formula.expansion import EXAMPLE, Budget, expand
+from credibly.modeling.formula.masking import mask, unmask
 from credibly.modeling.formula.terms.calls import SIGNATURES, read_arguments
-from credibly.modeling.spelling import NAME, spell
 
 MOST_CHARACTERS = 10_000
 MOST_BRACKETS = 20
 MOST_DEPTH = 100
-MOST_TERMS = 5_000
-
-_EXAMPLE = 'A formula looks like "y ~ x + colour", with `backticks` around an awkward name.'
-_PIECE = re.compile(
-    rf"""(?P<kept>{QUOTED}|%in%|\d[\w.]*|(?:True|False)(?![\w.])|(?>{NAME})(?=\s*=(?!=)))
-    |(?P<function>{NAME})\s*(?=\()|`(?P<quoted>[^`]+)`|(?P<name>{NAME})|(?P<power>\^)""",
-    re.VERBOSE,
-)
+MOST_GROUPINGS = 100  # with the terms such as rw1(): each is coupled to all before it
 
 
 @dataclass(frozen=True)
@@ -128,31 +120,17 @@ def columns_of(factors: Iterable[Factor]) -> list[str]:
 
 def parse(text: str) -> Formula:
     if not isinstance(text, str):
-        raise InputError(f"The formula comes first, as text, not {type(text).__name__}. {_EXAMPLE}")
+        raise InputError(f"The formula comes first, as text, not {type(text).__name__}. {EXAMPLE}")
     if len(text) > MOST_CHARACTERS:
         raise InputError(
             f"The formula has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}. "
             "Shorten the names of the columns, or use from_likelihood."
         )
-    masked, columns = _mask(unicodedata.normalize("NFC", text))
+    masked, columns = mask(unicodedata.normalize("NFC", text))
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Python's remarks on the text as code
-            _check_brackets(masked)
-            fixed, bars = take_bars(masked)
-            left, right = _expand(fixed)
-            if any([name] not in right for name in bars) or any(
-                bars.keys() & term for term in left + [t for t in right if len(t) > 1]
-            ):
-                raise InputError(MISPLACED)
-            if len(left) != 1 or len(left[0]) != 1:
-                raise InputError(
-                    "The left of ~ must be one column or one expression, such as log(y) or "
-                    "I(a - b)."
-                )
-            terms = _terms([term for term in right if not bars.keys() & term], columns)
-            groups = [group for bar in bars.values() for group in _groups(bar, columns)]
-            response = _factor(left[0][0], columns)
+            warnings.filterwarnings("ignore", module="<unknown>")  # remarks on the text as code
+            return _formula(masked, columns)
     except InputError:
         raise
     except (RecursionError, MemoryError):  # Python's parser raises either on a deep expression
@@ -162,8 +140,12 @@ def parse(text: str) -> Formula:
         if {"and", "or"} & set(columns.values()):
             cause = "write & for and, and | for or, as in I((x > 0) & (z > 0))"
         raise InputError(
-            f"Cannot read the formula {text!r}: {_unmask(cause.rstrip('.'), columns)}. {_EXAMPLE}"
+            f"Cannot read the formula {text!r}: {unmask(cause.rstrip('.'), columns)}. {EXAMPLE}"
         ) from None
+
+
+def _formula(masked: str, columns: Mapping[str, str]) -> Formula:
+    response, terms, groups = _sides(masked, columns)
     offsets = {t: a[0] for t in terms if len(t) == 1 == len(a := t[0].arguments_of("offset") or [])}
     calls = {t: call for t in terms if len(t) == 1 and (call := _call(t[0], columns))}
     terms = tuple(term for term in terms if term not in offsets and term not in calls)
@@ -181,7 +163,32 @@ def parse(text: str) -> Formula:
     others = [*(group.by for group in groups), *(call.inputs for call in formula.calls)]
     if response in formula.factors or any(response in factors for factors in others):
         raise InputError(f"{response.name!r} is on both sides of ~. Remove it from the right.")
+    if (count := len({frozenset(group.by) for group in groups}) + len(calls)) > MOST_GROUPINGS:
+        raise InputError(
+            f"The formula has {count:,} groupings and terms such as rw1(), and the limit is "
+            f"{MOST_GROUPINGS}. Keep those that you need: (1 | a*b) stands for three."
+        )
     return formula
+
+
+def _sides(
+    masked: str, columns: Mapping[str, str]
+) -> tuple[Factor, tuple[Term, ...], list[GroupTerm]]:
+    _check_brackets(masked)
+    fixed, bars = take_bars(masked)
+    budget = Budget()
+    left, right = expand(fixed, budget)
+    if any([name] not in right for name in bars) or any(
+        bars.keys() & term for term in left + [t for t in right if len(t) > 1]
+    ):
+        raise InputError(MISPLACED)
+    if len(left) != 1 or len(left[0]) != 1:
+        raise InputError(
+            "The left of ~ must be one column or one expression, such as log(y) or I(a - b)."
+        )
+    terms = _terms([term for term in right if not bars.keys() & term], columns)
+    groups = [group for bar in bars.values() for group in _groups(bar, columns, budget)]
+    return _factor(left[0][0], columns), terms, groups
 
 
 def _call(factor: Factor, columns: Mapping[str, str]) -> Call | None:
@@ -194,122 +201,25 @@ def _call(factor: Factor, columns: Mapping[str, str]) -> Call | None:
 
 
 def _terms(codes: list[list[str]], columns: Mapping[str, str]) -> tuple[Term, ...]:
-    return tuple(tuple(_factor(code, columns) for code in term) for term in sorted(codes, key=len))
+    factor = cache(partial(_factor, columns=columns))
+    return tuple(tuple(map(factor, term)) for term in sorted(codes, key=len))
 
 
-def _groups(bar: Bar, columns: Mapping[str, str]) -> list[GroupTerm]:
+def _groups(bar: Bar, columns: Mapping[str, str], budget: Budget) -> list[GroupTerm]:
     """`(x | a/b)` is `(x | a) + (x | a:b)`."""
     terms, groupings = (
-        _terms(_expand(f"_ ~ {side}")[1], columns) for side in (bar.effects, f"0 + {bar.groups}")
+        _terms(expand(f"_ ~ {side}", budget)[1], columns)
+        for side in (bar.effects, f"0 + {bar.groups}")
     )
     if not terms or not groupings or () in groupings:
         raise InputError("A group term needs an effect and a column of groups, as in (1 | g).")
     return [GroupTerm(terms, by, bar.correlated) for by in groupings]
 
 
-def _mask(text: str) -> tuple[str, dict[str, str]]:
-    """Put a placeholder for each column, so that any name works anywhere: `log(Sepal.Width)`."""
-    placeholders: dict[str, str] = {}
-
-    def replace(piece: re.Match[str]) -> str:
-        if name := piece["quoted"] or piece["name"]:
-            return f" {placeholders.setdefault(name.strip(), f'_{len(placeholders)}_')} "
-        if piece["function"] in ("factor", "as.factor"):
-            raise InputError(f"Write C(x) for {piece['function']}(x).")
-        return "**" if piece["power"] else piece["kept"] or piece["function"]
-
-    masked = _PIECE.sub(replace, text)
-    return masked, {placeholder: name for name, placeholder in placeholders.items()}
-
-
-def _unmask(code: str, columns: Mapping[str, str]) -> str:
-    def restore(piece: re.Match[str]) -> str:
-        return spell(columns[piece[0]]) if piece[0] in columns else piece[0]
-
-    return re.sub(rf"{QUOTED}|\b_\d+_\b", restore, code)
-
-
 def _check_brackets(masked: str) -> None:
     bare = re.sub(QUOTED, "", masked)
     if max(accumulate((c in "([{") - (c in ")]}") for c in bare), default=0) > MOST_BRACKETS:
         raise _too_deep()
-
-
-def _expand(masked: str) -> list[list[list[str]]]:
-    """The code of each factor of each term on each side."""
-    bare = re.sub(QUOTED, "", masked)
-    if "`" in bare:
-        raise SyntaxError("a backtick is not closed")
-    left, _, right = bare.partition("~")
-    if not (left.strip() and right.strip()):
-        raise InputError(f"The formula needs a response, then ~, then predictors. {_EXAMPLE}")
-    for token in tokenize(masked):
-        if token.token in ("[", "]"):
-            raise SyntaxError("only round brackets can group terms")
-        if token.token == ".":
-            raise InputError("A dot for all other columns is not supported. Name each predictor.")
-    parser = DefaultFormulaParser(feature_flags={"twosided"})
-    inert = _without_code(masked)
-    _check_expansion(parser.get_ast(inert))
-    try:
-        sides = parser.get_terms(inert)
-    except TypeError:
-        raise SyntaxError("an operator has no term on one side") from None
-    if not hasattr(sides, "lhs"):
-        raise SyntaxError("~ must stand between the response and the predictors")
-    return [[_codes(term) for term in side] for side in (sides.lhs, sides.rhs)]
-
-
-def _without_code(masked: str) -> str:
-    """Quote each expression as a name: formulaic's parser runs calls that it finds left of `~`."""
-
-    def inert(token: Any) -> str:
-        if token.kind.value == "python":
-            code = ast.unparse(ast.parse(token.token.strip(), mode="eval"))
-            return "`" + code.replace("`", r"\x60") + "`"
-        is_word = token.kind.value == "operator" and re.search(r"\w", token.token)
-        return f"%{token.token}%" if is_word else token.token
-
-    text = " ".join(map(inert, tokenize(masked)))
-    if any(token.kind.value == "python" for token in tokenize(text)):
-        raise SyntaxError("its quotes or brackets do not match")
-    return text
-
-
-def _codes(term: Any) -> list[str]:
-    codes = [factor.expr for factor in term.factors if factor.expr != "1"]
-    if any(f.eval_method.value == "literal" and f.expr != "1" for f in term.factors):
-        raise InputError("A number cannot be a term or part of one. Put arithmetic in I(2 * x).")
-    return codes
-
-
-def _check_expansion(root: Any) -> None:
-    """Count the terms before they are made: thirty names joined by `*` would make a billion."""
-    nodes = [root]
-    for node in nodes:
-        nodes.extend(node.args if isinstance(node, ASTNode) else ())
-    counts: dict[int, int] = {}
-    for node in reversed(nodes):
-        count = 1
-        if isinstance(node, ASTNode):
-            sizes = [counts[id(argument)] for argument in node.args]
-            count = sum(sizes)
-            if node.operator.symbol in ("*", ":"):
-                count = sizes[0] * sizes[1] + count * (node.operator.symbol == "*")
-            elif node.operator.symbol == "**":
-                power = getattr(node.args[1], "token", "")
-                if sizes[0] == 1 or not re.fullmatch("[1-9][0-9]?", power):
-                    raise InputError(
-                        "Write I(x**2) for a square. Outside I(), a power makes interactions, "
-                        "as in (a + b + c)**2, and must be a small whole number."
-                    )
-                count = sizes[0] ** int(power)
-        if count > MOST_TERMS:
-            raise InputError(
-                f"The formula expands to over {MOST_TERMS:,} terms, which is the limit. "
-                "Join predictors with +, and keep * for the interactions that you need."
-            )
-        counts[id(node)] = count
 
 
 def _factor(code: str, columns: Mapping[str, str], *, constant: bool = False) -> Factor:
@@ -323,9 +233,9 @@ def _factor(code: str, columns: Mapping[str, str], *, constant: bool = False) ->
         raise _too_deep()
     if code in columns:
         return Factor(columns[code], tree, used)
-    name = _unmask(re.sub(rf"({QUOTED})|\s", lambda piece: piece[1] or "", code), columns)
+    name = unmask(re.sub(rf"({QUOTED})|\s", lambda piece: piece[1] or "", code), columns)
     if not (used or constant):
-        raise InputError(f"{name} uses no column. {_EXAMPLE}")
+        raise InputError(f"{name} uses no column. {EXAMPLE}")
     return Factor(name, tree, used)
 
 

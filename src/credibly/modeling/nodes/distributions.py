@@ -6,13 +6,13 @@ import numpy as np
 
 from credibly.common.options import check_integer
 from credibly.errors import InputError
+from credibly.modeling.arguments import finite
 from credibly.modeling.nodes.expressions import (
     OTHERWISE,
     Expression,
     Node,
     common_size,
     constant,
-    finite,
     fixed,
     matrices,
     merged,
@@ -123,11 +123,15 @@ def _normal(
 
 
 class Normal(Node):
-    """A normal variable. Its mean may be of normal nodes, and its precision of a `Gamma` node.
+    """A normal variable.
+
+    Nodes combine where that stays conjugate: `a + 2 * b`, `design @ weights`, `effects[index]`,
+    and `means[labels]` for a mixture.
 
     Args:
         name: The variable's name in the posterior.
-        precision: 1 over the variance.
+        mean: Numbers, or an expression of normal nodes.
+        precision: 1 over the variance: positive numbers, or a multiple of a `Gamma` node.
         size: The number of independent entries. By default, as the parents or the data have.
         observed: The data, with a number for each row.
     """
@@ -139,8 +143,16 @@ class Normal(Node):
 
 
 class MultivariateNormal(Node):
-    """As `Normal`, for vectors. The precision is a matrix or a `Wishart` node; a number or a
-    `Gamma` node multiplies the identity."""
+    """A normal vector.
+
+    Args:
+        name: The variable's name in the posterior.
+        mean: A vector, one for each entry, or an expression of `MultivariateNormal` nodes.
+        precision: A matrix or a `Wishart` node. A number or a `Gamma` node multiplies the
+            identity. A vector is such a number for each entry, and not a diagonal.
+        size: The number of independent entries. By default, as the parents or the data have.
+        observed: The data, as `(rows, length)`.
+    """
 
     def __init__(
         self, name: str, mean: Any, *, precision: Any, size: int | None = None, observed: Any = None
@@ -151,7 +163,15 @@ class MultivariateNormal(Node):
 
 
 class Gamma(Node):
-    """A positive variable with the mean `shape / rate`. Its rate may be a `Gamma` node."""
+    """A positive variable with the mean `shape / rate`.
+
+    Args:
+        name: The variable's name in the posterior.
+        shape: Positive numbers.
+        rate: Positive numbers, or a multiple of a `Gamma` node.
+        size: The number of independent entries. By default, as the parents or the data have.
+        observed: The data, with a positive number for each row.
+    """
 
     def __init__(
         self, name: str, shape: Any, *, rate: Any, size: int | None = None, observed: Any = None
@@ -165,8 +185,14 @@ class Gamma(Node):
 
 
 class Wishart(Node):
-    """A precision matrix with the mean `degrees * inv(inverse_scale)`. The inverse scale may be a
-    `Wishart` node."""
+    """A precision matrix with the mean `degrees * inv(inverse_scale)`.
+
+    Args:
+        name: The variable's name in the posterior.
+        degrees: Above the number of the matrix's rows less 1.
+        inverse_scale: A positive definite matrix, or a `Wishart` node.
+        size: The number of independent matrices. By default, as the arguments have.
+    """
 
     def __init__(
         self, name: str, degrees: Any, *, inverse_scale: Any, size: int | None = None
@@ -186,7 +212,13 @@ def _rows_of(what: str, given: Any) -> Array:
 
 
 class Dirichlet(Node):
-    """Probabilities, with a constant `concentration` for each."""
+    """Probabilities that sum to 1.
+
+    Args:
+        name: The variable's name in the posterior.
+        concentration: A positive number for each category, or a row of them for each entry.
+        size: The number of independent entries. By default, one for each row of `concentration`.
+    """
 
     def __init__(self, name: str, concentration: Any, *, size: int | None = None) -> None:
         table = _rows_of(f"The concentration of {name!r}", concentration)
@@ -196,9 +228,16 @@ class Dirichlet(Node):
 
 
 class Categorical(Node):
-    """A category from 0 up. Its probabilities may be a `Dirichlet` node.
+    """A category, counted from 0.
 
-    Unless observed, it is each row's hidden label: `means[labels]` then makes a mixture.
+    Unless observed, it is each row's hidden label: `means[labels]` then makes a mixture. A model
+    can have one such node.
+
+    Args:
+        name: The variable's name in the posterior.
+        probabilities: A vector that sums to 1, or a `Dirichlet` node.
+        size: The number of independent entries. By default, as the parents or the data have.
+        observed: The data, with a whole number for each row.
     """
 
     def __init__(

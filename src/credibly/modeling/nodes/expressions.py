@@ -7,26 +7,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from credibly.errors import InputError, listed
-from credibly.modeling.arguments import as_numbers
+from credibly.modeling.arguments import finite
 from credibly.modeling.nodes.factors import Factor
 from credibly.modeling.nodes.families import Array, Discrete, Gaussian, MatrixGamma
 from credibly.modeling.nodes.links import Constant, Dot, Link, Lookup, Rows, Scaled, Sum
 
 OTHERWISE = "Write any other model for from_numpyro."
-
-
-def finite(what: str, value: Any) -> Array:
-    """A copy in float64, with each column in one piece. `what` opens any error."""
-    array = np.array(as_numbers(what, value), np.float64, order="F")
-    if not array.size:
-        raise InputError(f"{what} is empty. Give at least one value.")
-    if not (is_finite := np.isfinite(array)).all():
-        place = np.argwhere(~np.atleast_1d(is_finite))[0]
-        raise InputError(
-            f"{what} has a missing or infinite value in row {place[0]} (counting from 0). Drop "
-            "that row, or fill it."
-        )
-    return array
 
 
 def whole_numbers(what: str, value: Any, limit: int) -> Rows:

@@ -5,6 +5,7 @@ axis, so that a log density is a dot product. A symmetric matrix keeps its upper
 entries off the diagonal doubled in a natural parameter. What gives a log density also works in JAX.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -119,7 +120,7 @@ class Gaussian:
         mean, root, log_determinant = self._shape_of(natural)
         moments = self.statistics(mean)
         moments[..., self.dimension :] += triangle(self.dimension).flat(root @ root.mT)
-        return moments, (self.dimension * np.log(2 * np.pi * np.e) - log_determinant) / 2
+        return moments, (self.dimension * np.log(2 * np.pi * math.e) - log_determinant) / 2
 
     def draw(self, natural: Array, count: int, rng: np.random.Generator) -> Array:
         """The first axis of `natural` has length 1 or `count`."""

@@ -139,7 +139,7 @@ class NodeModel:
         return f"{self!r}{power_in_words(self.power)}"
 
 
-class RowModel(NodeModel):
+class IndependentRows(NodeModel):
     """One whose rows are independent given the variables that it reports."""
 
     def observations(self) -> Observations:
@@ -152,7 +152,7 @@ class RowModel(NodeModel):
         )
 
     def _graph_of(self, new_data: Any) -> Graph:
-        if not (isinstance(new_data, RowModel) and new_data.layout == self.layout):
+        if not (isinstance(new_data, IndependentRows) and new_data.layout == self.layout):
             raise InputError(
                 "Give new rows as a model: build the same nodes on them, and call from_nodes."
             )
@@ -185,11 +185,11 @@ class RowModel(NodeModel):
         return (sums / sums.sum(axis=0)).T
 
 
-def from_nodes(*observed: Node) -> RowModel:
+def from_nodes(*observed: Node) -> IndependentRows:
     """A model from the nodes of `credibly.nodes`, which `"cavi"` fits with no update to derive.
 
     Args:
-        observed: The nodes that hold data, all with the same rows. Their ancestors are found from
-            them. The data were copied when the nodes were made.
+        *observed: The nodes that hold data, all with the same rows. Their ancestors are found
+            from them. The data were copied when the nodes were made.
     """
-    return RowModel(graph_of(*observed))
+    return IndependentRows(graph_of(*observed))

@@ -52,6 +52,11 @@ def without_compilers() -> Iterator[None]:
         yield
 
 
+def unnamed(variable: Any) -> Any:
+    """`variable` without the named axes of `pymc.dims`."""
+    return variable.values if hasattr(variable.type, "dims") else variable
+
+
 def _guard(graph: Any, check_bounds: bool) -> None:
     """Turn PyMC's parameter checks into -inf, in loops too. The JAX backend would drop them."""
     from pymc.logprob import utils

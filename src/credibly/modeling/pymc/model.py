@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from credibly.errors import InputError, listed
 from credibly.modeling.mapping import over_draws
-from credibly.modeling.protocols import Axes, Draws, Evaluation, Layout, Observations
+from credibly.modeling.protocols import Axes, Draws, Evaluation, Layout, Observations, total
 from credibly.modeling.pymc.function import import_pymc, without_compilers
+from credibly.modeling.pymc.prediction import predicted
 from credibly.modeling.pymc.snapshot import Snapshot
 from credibly.modeling.raw_effects import without_raw_effects
 from credibly.modeling.tempering import power_in_words, raised
@@ -113,7 +114,8 @@ class PyMCModel:
         with without_compilers():
             snapshot = self._now()
             function = snapshot.log_jacobian
-        return function(*snapshot.layout.split(position).values())[0]
+        inputs, of_discrete = snapshot.inputs(position)
+        return function(*inputs)[0] + total(of_discrete)
 
     def checksum(self) -> int:
         return self._now().checksum
@@ -124,7 +126,7 @@ class PyMCModel:
 
     def _free(self, draws: Draws) -> Draws:
         """The free variables in order, as PyMC has them."""
-        free = {name: np.asarray(draws[name], float) for name in self.layout.shapes}
+        free = {rv.name: np.asarray(draws[rv.name], rv.dtype) for rv in self._model.free_RVs}
         return free | {
             c.intercept: free[c.intercept] + over_draws(c.shift, free) for c in self._centrings
         }
@@ -155,6 +157,19 @@ class PyMCModel:
         typical, replicates = np.swapaxes(found, 0, 1)
         return typical, replicates
 
+    def predict(self, draws: Draws, new_data: Any, mean: bool, rng: np.random.Generator) -> Any:
+        if not self.has_rows:
+            raise InputError("The model has no observed variable, so it has no rows to predict.")
+        if mean:
+            raise InputError(
+                "PyMC knows no expectations. Leave kind out and average the draws, or record the "
+                "mean with pm.Deterministic."
+            )
+        free = self._free(draws)
+        with without_compilers():
+            found = predicted(self._model, free, new_data, int(rng.integers(2**31)))
+        return next(iter(found.values())) if len(found) == 1 else found
+
     def log_priors(self, draws: Draws) -> dict[str, Array]:
         free = self._free(draws)
         with without_compilers():
@@ -166,7 +181,11 @@ class PyMCModel:
 def from_pymc(model: Any) -> PyMCModel:
     """A model from a `pymc.Model`, or from a `bambi.Model`, which is built if need be.
 
-    `pm.Data` is read again at each fit. Discrete latent variables are refused: sum them out.
+    Its parameters are the free variables. Discrete ones are fitted by `"gibbs"`. The posterior's
+    `predict` takes a dict as `pm.set_data` does.
+
+    Args:
+        model: It is left unchanged. Its `pm.Data` are read again at each fit.
     """
     pymc = import_pymc()
     bambi = sys.modules.get("bambi")  # whoever has one of its models has imported it

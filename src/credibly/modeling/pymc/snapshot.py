@@ -6,12 +6,21 @@ from math import prod
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from credibly.errors import InputError, listed
 from credibly.modeling.arguments import checksum
-from credibly.modeling.protocols import Evaluation, Layout, Observations, Term, one_number_per_row
-from credibly.modeling.pymc.function import Function
+from credibly.modeling.protocols import (
+    Evaluation,
+    Layout,
+    Observations,
+    Term,
+    one_number_per_row,
+    row_namer,
+)
+from credibly.modeling.pymc.discrete import lattice_of
+from credibly.modeling.pymc.function import Function, unnamed
 
 
 def _refuse_unsupported(model: Any) -> None:
@@ -19,15 +28,7 @@ def _refuse_unsupported(model: Any) -> None:
     from pymc.variational.minibatch_rv import MinibatchRandomVariable
     from pytensor.graph.traversal import ancestors
 
-    if discrete := [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]:
-        imputed = any(name.endswith("_unobserved") for name in discrete)
-        raise InputError(
-            f"The model has discrete latent variables, which have no gradient: "
-            f"{listed(map(repr, discrete))}. Sum them out, with pm.Mixture, a logsumexp in a "
-            "pm.Potential, or pymc_extras.marginalize."
-            + (" Drop the rows in which a discrete response is missing." if imputed else "")
-        )
-    if narrow := [repr(rv.name) for rv in model.free_RVs if rv.dtype != "float64"]:
+    if narrow := [repr(rv.name) for rv in model.free_RVs if rv.dtype in ("float16", "float32")]:
         raise InputError(
             f"Inference runs in float64, which {listed(narrow)} cannot hold. Build the model with "
             "pytensor.config.floatX = 'float64', the default."
@@ -40,11 +41,6 @@ def _refuse_unsupported(model: Any) -> None:
                 f"{variable.name!r} uses a minibatch, so its density is only an estimate. Pass all "
                 "the rows, without pm.Minibatch and total_size."
             )
-
-
-def _tensor(variable: Any) -> Any:
-    """`variable` without the named axes of `pymc.dims`."""
-    return variable.values if hasattr(variable.type, "dims") else variable
 
 
 class Snapshot:
@@ -62,6 +58,8 @@ class Snapshot:
             for v in graph_inputs([*model.named_vars.values(), *observed])
             if isinstance(v, SharedVariable) and not isinstance(v.type, RandomType)
         }
+        discrete = (rv for rv in model.free_RVs if rv.dtype != "float64")
+        lattices = {rv.name: lattice_of(model, rv) for rv in discrete}
         self._summands = [*model.free_RVs, *model.observed_RVs, *model.potentials]
         self.reported = [*model.free_RVs, *model.deterministics]
         try:
@@ -75,15 +73,20 @@ class Snapshot:
 
         start = make_initial_point_fn(model=model, return_transformed=True)(0)
         free = {rv: start[model.rvs_to_values[rv].name] for rv in model.free_RVs}
-        self.layout = Layout({rv.name: value.shape for rv, value in free.items()})
-        centre = np.concatenate([[], *map(np.ravel, free.values())])
+        self.layout = Layout({rv.name: value.shape for rv, value in free.items()}, lattices)
+        middles = (
+            lattices[rv.name].free(value + 0.5) if rv.name in lattices else value
+            for rv, value in free.items()
+        )
+        with jax.ensure_compile_time_eval():  # the data may be read again inside a trace
+            centre = np.concatenate([[], *map(np.ravel, middles)])
         self.centre = np.where(np.isfinite(centre), centre, 0.0)  # as for a mean that is infinite
 
         names = [v.name for v in (*self._summands, *self.reported, *model.observed_RVs)]
         outputs = [*densities, *model.replace_rvs_by_values(self.reported), *observed]
         self._function = Function(
             {model.rvs_to_values[rv]: value.shape for rv, value in free.items()},
-            list(zip(names, map(_tensor, outputs), strict=True)),
+            list(zip(names, map(unnamed, outputs), strict=True)),
             model.check_bounds,
         )
 
@@ -96,13 +99,22 @@ class Snapshot:
             _same(v.get_value(borrow=True), value) for v, value in self._data.items()
         )
 
+    def inputs(self, position: jax.Array) -> tuple[list[Any], list[Term]]:
+        """PyMC's value variables, and the Jacobians of the discrete ones."""
+        parts, jacobians = self.layout.split(position), []
+        for name, lattice in self.layout.lattices.items():
+            point, slopes = lattice.spread_out(parts[name])
+            parts[name] = jnp.floor(point).astype(self._model[name].dtype)
+            jacobians.append(Term(name, slopes))
+        return list(parts.values()), jacobians
+
     def evaluate(self, position: jax.Array) -> Evaluation:
-        outputs = iter(self._function(*self.layout.split(position).values()))
+        inputs, terms = self.inputs(position)
+        outputs = iter(self._function(*inputs))
         densities, values, observed = (
             {v.name: next(outputs) for v in group}
             for group in (self._summands, self.reported, self._model.observed_RVs)
         )
-        terms = []
         for name, density in densities.items():
             data = observed.get(name)
             if data is not None and density.size > data.size:
@@ -144,9 +156,9 @@ class Snapshot:
         model, columns = self._model, []
         if not model.observed_RVs:
             raise InputError("The model has no observed variable, so it has no rows to predict.")
-        places: list[tuple[str, tuple[int, ...]]] = []
+        shapes: dict[str, tuple[int, ...]] = {}
         for rv in model.observed_RVs:
-            data = np.asarray(extract_obs_data(_tensor(model.rvs_to_values[rv])), float)
+            data = np.asarray(extract_obs_data(unnamed(model.rvs_to_values[rv])), float)
             shape = self._shapes[0][rv.name].shape
             if shape != data.shape[: len(shape)] or (not shape and data.size > 1):
                 raise InputError(
@@ -154,21 +166,13 @@ class Snapshot:
                     "left out. Write its likelihood with one term for each row."
                 )
             columns.append(self._numbers(rv, data))
-            places.append((rv.name, shape))
-        starts = np.cumsum([0, *map(len, columns)])
-
-        def name_row(row: int) -> str:
-            which = int(np.searchsorted(starts, row, side="right")) - 1
-            name, shape = places[which]
-            index = tuple(map(int, np.unravel_index(row - starts[which], shape or (1,))))
-            return f"row {index[0] if len(index) == 1 else index} of {name!r} (counting from 0)"
-
+            shapes[repr(rv.name)] = shape
         discrete = {not rv.dtype.startswith("float") for rv in model.observed_RVs}
         return Observations(
-            listed(name for name, _ in places),
+            listed(rv.name for rv in model.observed_RVs),
             np.concatenate(columns),
             discrete.pop() if len(discrete) == 1 else None,
-            name_row,
+            row_namer(shapes),
             has_factors=bool(model.potentials),
         )
 
@@ -183,7 +187,7 @@ class Snapshot:
         )
         return Function(
             {value: self._shapes[1][rv.name].shape for rv, value in natural.items()},
-            [(rv.name, _tensor(d)) for rv, d in zip(variables, densities, strict=True)],
+            [(rv.name, unnamed(d)) for rv, d in zip(variables, densities, strict=True)],
             model.check_bounds,
         )
 
@@ -204,7 +208,7 @@ class Snapshot:
         """From the free variables to a typical value and a replicate of each row, in NumPy."""
         from pymc.distributions.distribution import support_point
         from pymc.pytensorf import compile as compile_graph
-        from pytensor.graph import graph_replace
+        from pytensor.graph import clone_replace
 
         model, outputs = self._model, []
         natural = {rv: rv.type(rv.name) for rv in model.free_RVs}
@@ -214,9 +218,10 @@ class Snapshot:
             except NotImplementedError:
                 typical = rv * np.nan
             others = {o: model.rvs_to_values[o] for o in model.observed_RVs if o is not rv}
-            outputs += graph_replace([typical, rv], natural | others, strict=False)
+            # `graph_replace` fails where one variable to replace is the parent of another.
+            outputs += clone_replace([typical, rv], natural | others)
         function = compile_graph(
-            list(natural.values()), list(map(_tensor, outputs)), seed, on_unused_input="ignore"
+            list(natural.values()), list(map(unnamed, outputs)), seed, on_unused_input="ignore"
         )
 
         def simulate(*values: Any) -> Any:

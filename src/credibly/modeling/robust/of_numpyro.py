@@ -10,10 +10,10 @@ from numpyro import distributions as dist
 
 from credibly.errors import InputError, listed
 from credibly.modeling.numpyro_model import NumPyroModel
+from credibly.modeling.numpyro_model.sites import Site
 from credibly.modeling.protocols import Evaluation
 from credibly.modeling.robust import integrals
 from credibly.modeling.robust.integrals import Forecast, LogIntegral
-from credibly.modeling.sites import Site
 
 
 def _outcomes(fn: Any) -> tuple[Any, Any]:

@@ -146,15 +146,6 @@ def broken(*_):
     raise BrokenExecutor
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"executor": 4}, "must have a submit method"),
-        ({"executor": ThreadPoolExecutor}, "must have a submit method"),
-        ({"executor": SimpleNamespace(submit=broken)}, "lost a worker"),
-        ({"timeout": 0}, "timeout must be a positive number"),
-    ],
-)
-def test_bad_options_are_named(simulated, options, message):
-    with pytest.raises(InputError, match=message):
-        simulated(lambda p, rng: 0.0, **options)
+def test_a_broken_executor_is_named(simulated):
+    with pytest.raises(InputError, match="lost a worker"):
+        simulated(lambda p, rng: 0.0, executor=SimpleNamespace(submit=broken))

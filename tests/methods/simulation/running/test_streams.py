@@ -14,9 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from credibly.methods.simulation.running import placement
+from credibly.methods.simulation.running import job, placement
 from credibly.methods.simulation.running.executors import Inline
 from credibly.methods.simulation.running.streams import streams
+from credibly.modeling.summaries import Summarizer
 
 
 class Remote:
@@ -121,3 +122,13 @@ def test_an_executor_that_must_pickle_says_what_is_in_the_way(simulated):
     lock = threading.Lock()
     with pytest.raises(ValueError, match=r"cannot be sent to another process.*lock"):
         simulated(lambda p, rng: lock and 0.0, executor=Remote())
+
+
+def test_copies_of_a_held_generator_differ_where_threads_keep_it_from_a_stream():
+    held, found = np.random.default_rng(0), set()
+    sent = job.Job(lambda p, rng: held.random(), Summarizer(None, None, 1), 0, None)
+    sent.repack()
+    for _ in range(2):
+        job._remembered.cache_clear()  # as in another worker
+        found.add(pickle.loads(pickle.dumps(sent)).strays[0].random_raw())
+    assert len(found) == 2

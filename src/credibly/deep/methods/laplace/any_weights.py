@@ -79,7 +79,7 @@ class AnyWeights:
     def start(self, structure: Structure, problem: Problem, seed: int) -> int:
         """Begin summing the curvature, and say how many rows to add at once."""
         groups = [(self._names, 1)] if structure == "full" else self._groups()
-        self._sums = [
+        self.sums = [
             Sums(
                 names,
                 (h, sum(self._leaves[n].numel() for n in names) // h),
@@ -88,14 +88,16 @@ class AnyWeights:
             )
             for names, h in groups
         ]
-        rows, width = problem.data.rows, problem.outputs[0].numel()
+        with problem.ranks.failing_together():
+            own_rows = problem.data.rows
+        (rows,), width = problem.ranks.totals(own_rows), problem.outputs[0].numel()
         is_small = rows * width <= min(_EXACT_OUTPUTS, _EXACT_ENTRIES / self._size)
         if structure == "full" or (is_small and width * self._size <= EXACT_JACOBIAN):
             self._repeats = 0
             return max(probes_at_once(self._network) // width, 1)
         # The rows' random signs cancel, so one backward pass serves a whole batch without bias.
         self._repeats = min(-(-_PROBES[structure] // rows), _MOST_REPEATS)
-        self._signs = generator(seed, "probes")
+        self._signs = generator(seed, "probes", *problem.ranks.own)
         return min(-(-rows // _PROBES[structure]), problem.batch_size)
 
     def outputs(self, inputs: Inputs) -> Tensor:
@@ -138,12 +140,9 @@ class AnyWeights:
         """Add the rows of the last `outputs`."""
         for vectors in self._random_vectors() if self._repeats else self._unit_vectors():
             gradients = self._pulled_back(hessian.root_times(vectors))
-            for sums in self._sums:
+            for sums in self.sums:
                 sums.add(side_by_side(gradients, sums.names, sums.shape[0]))
         del self._outputs
-
-    def blocks(self) -> list[Block]:
-        return [sums.block() for sums in self._sums]
 
     def covariances(
         self, inputs: Inputs, blocks: list[Block], dampings: Sequence[float]

@@ -82,6 +82,10 @@ class Sums:
             add_outer(self.left, gradients.mT.flatten(0, 1))
             add_outer(self.right, gradients.flatten(0, 1))
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [self.left, self.right] if self.diagonal is None else [self.diagonal]
+
     def block(self) -> Block:
         def placed(values: Tensor) -> Tensor:
             # Contiguous, as a file's are, so that both round alike.

@@ -78,7 +78,7 @@ class Laplace(Sampling, PostHoc):
         network, likelihood = problem.network, problem.likelihood
         if self.noise is not None and type(likelihood) is not Gaussian:
             raise InputError(f'noise is for the "gaussian" likelihood, not "{likelihood.name}".')
-        layer, names = self._chosen(problem)
+        layer, names = problem.ranks.from_first(partial(self._chosen, problem))
         weights = AnyWeights(network, names, 0, 0) if layer is None else LastLayer(network, layer)
         size, width = sum(w.numel() for w in weights.weights), problem.outputs[0].numel()
         if self.structure == "full" and size > MOST_FULL:
@@ -87,7 +87,7 @@ class Laplace(Sampling, PostHoc):
                 '"kron", or fewer weights.'
             )
         evidence = self._summed(problem, weights, run)
-        blocks = weights.blocks()
+        blocks = [sums.block() for sums in weights.sums]
         noise = self.noise
         if noise is not None and isinstance(likelihood, Gaussian):
             noise /= float(likelihood.unit.log().mean().exp())
@@ -105,14 +105,17 @@ class Laplace(Sampling, PostHoc):
     def _summed(self, problem: Problem, weights: LastLayer | AnyWeights, run: Run) -> Evidence:
         likelihood, loss, observations, done = problem.likelihood, 0.0, 0, 0
         most = weights.start(self.structure, problem, run.seed)
-        for whole in problem.batches():
-            for batch in whole.split(most):
+        with problem.ranks.failing_together():
+            for batch in (part for whole in problem.batches() for part in whole.split(most)):
                 run.progress("Curvature", done, problem.data.known_rows)
-                check_finite(outputs := weights.outputs(batch.inputs), "data", done)
+                check_finite(outputs := weights.outputs(batch.inputs), problem.data.name, done)
                 targets = problem.targets_for(outputs, batch)
                 weights.add(likelihood.hessian(outputs, targets))
                 loss += float(likelihood.losses(outputs, targets).sum())
                 observations, done = observations + problem.observations(targets), done + batch.rows
+        for sums in weights.sums:
+            problem.ranks.add_up(sums.tensors)
+        loss, observations = problem.ranks.totals(loss, observations)
         check_observed(observations, "data")
         return Evidence(
             loss,

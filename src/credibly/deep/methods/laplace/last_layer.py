@@ -87,7 +87,7 @@ class LastLayer:
         """Begin summing the curvature, and say how many rows to add at once."""
         height, width = self._shape
         shape = (1, height * width) if structure == "full" else self._shape
-        self._sums, self._structure = Sums([], shape, structure, self._network), structure
+        self.sums, self._structure = [Sums([], shape, structure, self._network)], structure
         return problem.batch_size
 
     def outputs(self, inputs: Inputs) -> Tensor:
@@ -96,7 +96,7 @@ class LastLayer:
 
     def add(self, hessian: Hessian) -> None:
         """Add the rows of the last `outputs`."""
-        sums = self._sums
+        (sums,) = self.sums
         features = sums.widened(self._features)
         diagonal = sums.widened(hessian.diagonal).reshape(len(features), -1)
         pull = None if hessian.pull is None else sums.widened(hessian.pull).view_as(diagonal)
@@ -119,9 +119,6 @@ class LastLayer:
         on_diagonal += (diagonal * lengths**2).sum(0)
         if pull is not None:
             add_outer(sums.left, pull * lengths, sign=-1)
-
-    def blocks(self) -> list[Block]:
-        return [self._sums.block()]
 
     def covariances(
         self, inputs: Inputs, blocks: list[Block], dampings: Sequence[float]

@@ -6,7 +6,8 @@ from math import ceil
 from credibly.methods.simulation.running.batch import Batch, Outcome
 
 _MOST_ROWS, _MOST_NUMBERS = 1024, 2**19
-_FEWEST_SECONDS = 0.005  # a batch that is shorter is not worth its messages
+SECONDS_A_BATCH = 0.1  # what a kill can lose, and how long a worker can go unheard
+_SHORTEST = 0.05  # of those; a batch that is shorter is not worth its messages
 
 
 def most_rows(summary_size: int) -> int:
@@ -14,14 +15,14 @@ def most_rows(summary_size: int) -> int:
 
 
 class Backlog:
-    """Batches shrink as the work runs out, so that all `slots` finish together.
+    """Batches shrink as the work runs out, so that all workers finish together.
 
-    A batch may be far too long, since whoever runs it soon hands back the rest. The clock sets
-    only these sizes, on which no result depends.
+    A batch may be far too long, since whoever runs it hands back the rest after `seconds`. The
+    clock sets only these sizes, on which no result depends.
     """
 
-    def __init__(self, slots: int, summary_size: int) -> None:
-        self._slots, self._most, self._fewest = slots, most_rows(summary_size), 1
+    def __init__(self, summary_size: int, seconds: float = SECONDS_A_BATCH) -> None:
+        self._seconds, self._most, self._fewest = seconds, most_rows(summary_size), 1
         self._waiting: list[Batch] = []
         self._rows = 0
 
@@ -37,8 +38,8 @@ class Backlog:
         self.fill([])
         return waiting
 
-    def take(self) -> Batch:
-        size = min(max(ceil(self._rows / (2 * self._slots)), self._fewest), self._most)
+    def take(self, workers: int) -> Batch:
+        size = min(max(ceil(self._rows / (2 * workers)), self._fewest), self._most)
         batch = heappop(self._waiting)
         self._rows -= batch.size
         self._put_back(batch.part(size))
@@ -46,7 +47,7 @@ class Backlog:
 
     def settle(self, batch: Batch, outcome: Outcome, seconds: float) -> None:
         self._put_back(batch.part(len(outcome.fates)))
-        self._fewest = int(_FEWEST_SECONDS * len(outcome.fates) / max(seconds, 1e-6))
+        self._fewest = int(_SHORTEST * self._seconds * len(outcome.fates) / max(seconds, 1e-6))
 
     def _put_back(self, batch: Batch) -> None:
         if batch.size:

@@ -1,27 +1,27 @@
 """Runs simulations where we are guests: on a user's executor, or in the calling thread."""
 
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, Future
-from queue import SimpleQueue
+from concurrent.futures import Future
+from functools import partial
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from credibly.errors import InputError
-from credibly.methods.simulation.running.backlog import Backlog
+from credibly.common.executors import is_dask, tasks_on
+from credibly.methods.simulation.running.backlog import SECONDS_A_BATCH, Backlog
 from credibly.methods.simulation.running.batch import Batch, Fate, Outcome
 from credibly.methods.simulation.running.guards import by_thread
 from credibly.methods.simulation.running.job import Job
 
-_UNKNOWN_WORKERS = 256
+_SECONDS_ON_A_CLUSTER = 1.0  # of a batch, as one scheduler handles every task of every worker
 
 
-def simulate_batch(job: Job, batch: Batch) -> tuple[Outcome, float]:
+def simulate_batch(job: Job, seconds: float, batch: Batch) -> tuple[Outcome, float]:
     """The outcome of its first rows, and the seconds that they took."""
     began, tracebacks = perf_counter(), list[str]()
     summaries, fates = np.empty((batch.size, job.size)), np.full(batch.size, Fate.PENDING, np.uint8)
-    job.fill(batch, summaries, fates, by_thread, tracebacks.append)
+    job.fill(batch, summaries, fates, by_thread, tracebacks.append, seconds)
     done = np.count_nonzero(fates != Fate.PENDING)
     outcome = Outcome(batch.start, summaries[:done], fates[:done], "".join(tracebacks))
     return outcome, perf_counter() - began
@@ -39,39 +39,24 @@ class Inline:
 
 
 class OnExecutor:
-    """Asks only for `submit`, and never shuts the executor down."""
+    """It never shuts the executor down."""
 
     def __init__(self, job: Job, executor: Any) -> None:
-        self._job, self._executor = job, executor
-        self._slots = getattr(executor, "_max_workers", None) or _UNKNOWN_WORKERS
-        self._backlog = Backlog(self._slots, job.size)
-        self._futures: dict[int, Any] = {}
+        seconds = _SECONDS_ON_A_CLUSTER if is_dask(executor) else SECONDS_A_BATCH
+        self._job, self._backlog = job, Backlog(job.size, seconds)
+        self._tasks = tasks_on(executor, partial(simulate_batch, job, seconds))
 
     def run(self, batches: list[Batch]) -> Iterator[Outcome]:
         self._backlog.fill(batches)
-        finished = SimpleQueue[Batch]()
-        try:
-            while self._backlog or self._futures:
-                while self._backlog and len(self._futures) < self._slots:
-                    self._submit(self._backlog.take(), finished)
-                batch = finished.get()
-                outcome, seconds = self._futures.pop(batch.start).result()
-                self._backlog.settle(batch, outcome, seconds)
+        given: dict[int, Batch] = {}
+        while self._backlog or given:
+            while self._backlog and len(given) < (slots := self._tasks.slots):
+                batch = self._backlog.take(slots)
+                given[batch.start] = batch
+                self._tasks.submit(batch.start, batch)
+            for start, (outcome, seconds) in self._tasks.finished():
+                self._backlog.settle(given.pop(start), outcome, seconds)
                 yield outcome
-        except BrokenExecutor as error:
-            raise InputError(
-                "The executor lost a worker and cannot go on; perhaps the simulator crashed it. "
-                "Without executor=, a crash costs only that simulation."
-            ) from error
-
-    def _submit(self, batch: Batch, finished: SimpleQueue[Batch]) -> None:
-        future = self._executor.submit(simulate_batch, self._job, batch)
-        self._futures[batch.start] = future
-        if hasattr(future, "add_done_callback"):
-            future.add_done_callback(lambda _: finished.put(batch))
-        else:
-            finished.put(batch)
 
     def close(self, *, is_clean: bool) -> None:
-        while self._futures:
-            getattr(self._futures.popitem()[1], "cancel", bool)()
+        self._tasks.close()

@@ -1,6 +1,6 @@
 """The loop over simulations, which is the same in every process and thread."""
 
-import threading
+import secrets
 import traceback
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from credibly.common.executors import has_process_to_itself
 from credibly.errors import InputError
+from credibly.methods.simulation.running.backlog import SECONDS_A_BATCH
 from credibly.methods.simulation.running.batch import Batch, Fate
 from credibly.methods.simulation.running.guards import Guard, Overdue
 from credibly.methods.simulation.running.packing import pack, unpack
-from credibly.methods.simulation.running.streams import borrowing, streams
+from credibly.methods.simulation.running.streams import borrowing, reseed, streams
 from credibly.modeling.summaries import MismatchError, Summarizer
-
-_SECONDS_A_BATCH = 0.1  # what a kill can lose, and how long a worker can go unheard
 
 
 class Job:
@@ -69,15 +69,16 @@ class Job:
         fates: NDArray[np.uint8],
         guard: Guard,
         on_traceback: Callable[[str], None],
+        seconds: float = SECONDS_A_BATCH,
     ) -> None:
-        """Simulates the first rows of `batch`, until a moment has passed or one times out."""
+        """Simulates the first rows of `batch`, until `seconds` have passed or one times out."""
         names, timeout = list(batch.params), self.timeout
         rows = zip(*(values.copy() for values in batch.params.values()), strict=True)
         # Threads share the global generators, so they could only spoil each other's streams.
-        is_alone = threading.current_thread() is threading.main_thread()
+        is_alone = has_process_to_itself()
         rngs = streams(self.seed, batch.start, batch.size, self.strays if is_alone else None)
         has_raised, now = False, perf_counter()
-        deadline = now + _SECONDS_A_BATCH
+        deadline = now + seconds
         with borrowing(self.strays) if is_alone else nullcontext(), np.errstate(all="ignore"):
             for row, (values, rng) in enumerate(zip(rows, rngs, strict=True)):
                 params, fate, began = dict(zip(names, values, strict=True)), 0, now
@@ -125,4 +126,7 @@ def unpacked(packed: bytes) -> Job:
 @lru_cache(maxsize=1)
 def _remembered(packed: bytes) -> Job:
     """An executor sends the job with every batch."""
-    return unpacked(packed)
+    job = unpacked(packed)
+    for stray in job.strays:  # where threads keep them from a stream, all copies would be alike
+        reseed(stray, [secrets.randbits(64)])
+    return job

@@ -16,8 +16,9 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from credibly.common.atomic import check_writable, replacing
-from credibly.errors import InputError, listed
+from credibly.common.atomic import check_writable, replacing, writing_to
+from credibly.errors import InputError
+from credibly.methods.resuming import check_settings, check_version, refusal, unreadable
 from credibly.methods.simulation.running.batch import Batch, Fate, Outcome
 from credibly.modeling.protocols import Simulating
 
@@ -25,7 +26,6 @@ FORMAT, VERSION = "credibly-simulations", 1
 _OPENING = json.dumps({"format": FORMAT})[:-1].encode()
 _HEAD, _CRC = struct.Struct("<QII"), struct.Struct("<I")  # start, rows, bytes of text
 _SECONDS_BETWEEN_SYNCS = 1.0  # against a power cut; a kill loses nothing that was written
-_ADVICE = "Delete it or give another path to start afresh."
 
 
 def are_close(ours: Any, theirs: Any) -> bool:
@@ -62,7 +62,7 @@ class Journal:
             self._read()
 
     def refusal(self, what: str) -> InputError:
-        return InputError(f"{self._path} is the checkpoint of {what}. {_ADVICE}")
+        return refusal(self._path, what)
 
     def replay(self, batch: Batch) -> list[Outcome]:
         """Those on record for the next `batch` of the run."""
@@ -93,6 +93,10 @@ class Journal:
             with replacing(self._path) as scratch:
                 self._end = scratch.write_bytes(self._line + data)
             return
+        with writing_to(self._path):
+            self._append(data)
+
+    def _append(self, data: bytes) -> None:
         if self._file is None:
             os.truncate(self._path, self._end)  # a torn record
             self._file = self._path.open("ab")
@@ -103,36 +107,33 @@ class Journal:
             self._next_sync = now + _SECONDS_BETWEEN_SYNCS
 
     def close(self) -> None:
-        if self._file:
-            with self._file:
-                os.fsync(self._file.fileno())
+        if file := self._file:
             self._file = None
+            with writing_to(self._path), file:
+                os.fsync(file.fileno())
 
     def _read(self) -> None:
-        with self._path.open("rb") as file:
-            try:
+        try:
+            with self._path.open("rb") as file:
                 if file.read(len(_OPENING)) != _OPENING:
                     raise ValueError("another kind of file")
-                self._check_same_run(json.loads(_OPENING + file.readline()))
-            except InputError:
-                raise
-            except (ValueError, KeyError, TypeError) as error:
-                raise InputError(
-                    f"{self._path} is not a checkpoint of simulations, or it is damaged. {_ADVICE}"
-                ) from error
-            self._records = sorted(self._whole_records(file), key=lambda record: -record[0].start)
+                if not (line := file.readline()).endswith(b"\n"):
+                    raise ValueError("cut short")
+                self._check_same_run(json.loads(_OPENING + line))
+                self._records = sorted(self._whole_records(file), key=lambda r: -r[0].start)
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise unreadable(self._path, "a checkpoint of simulations") from error
 
     def _check_same_run(self, theirs: dict[str, Any]) -> None:
         ours = self._header
-        if theirs["version"] > VERSION:
-            raise InputError(f"{self._path} comes from a newer credibly. Upgrade to resume it.")
+        check_version(self._path, theirs["version"], VERSION)
         if theirs["shapes"] != ours["shapes"]:
             raise self.refusal("another model, with other parameters")
         if not are_close(theirs["observed"], ours["observed"]):
             raise self.refusal("another model, with other data or another summary")
-        settings = theirs["settings"]
-        if other := [f"{k}={v!r}" for k, v in settings.items() if ours["settings"].get(k) != v]:
-            raise self.refusal(f"a run with {listed(other)}. Use the same to resume it")
+        check_settings(self._path, theirs["settings"], ours["settings"])
 
     def _whole_records(self, file: BinaryIO) -> Iterator[tuple[Outcome, NDArray[np.float64]]]:
         width = int(sum(np.prod(shape) for shape in self._header["shapes"].values()))

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from time import monotonic
 from typing import Any
 
-from credibly.common.options import check_positive
-from credibly.errors import CrediblyWarning, InputError
+from credibly.errors import CrediblyWarning
 from credibly.methods.numerics import cores
 from credibly.methods.simulation.running.batch import Batch, Outcome, Runner
 from credibly.methods.simulation.running.executors import Inline, OnExecutor
@@ -40,18 +39,7 @@ class _Serial(OnExecutor):
                 )
 
 
-def _check(executor: Any, timeout: Any) -> None:
-    if timeout is not None:
-        check_positive("timeout", timeout)
-    if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
-        raise InputError(
-            "executor must have a submit method, as ThreadPoolExecutor(8) has, and "
-            f"{executor!r} is not such an object. Leave it out to use all cores."
-        )
-
-
 def runner_for(model: Simulating, seed: int, executor: Any, timeout: float | None) -> Runner:
-    _check(executor, timeout)
     if model.jittable:
         if executor is not None or timeout is not None:
             warnings.warn(

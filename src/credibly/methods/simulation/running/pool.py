@@ -66,7 +66,7 @@ class Pool:
 
     def __init__(self, job: Job, size: int, fallback: Runner) -> None:
         self._job, self._fallback = job, fallback
-        self._backlog = Backlog(size, job.size)
+        self._backlog = Backlog(job.size)
         self._workers = [_Worker(job) for _ in range(size)]
         self._has_loaded = False
 
@@ -94,7 +94,7 @@ class Pool:
             if worker.is_loading:
                 worker.load()
             elif worker.batch is None and self._backlog:
-                worker.begin(self._backlog.take())
+                worker.begin(self._backlog.take(len(self._workers)))
 
     def _attend(self, worker: _Worker, has_spoken: bool) -> Outcome | None:
         if not has_spoken:

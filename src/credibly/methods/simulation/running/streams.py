@@ -41,7 +41,7 @@ def _bits(generator: Any) -> Any:
     return getattr(generator, "_bit_generator", generator)
 
 
-def _reseed(generator: Any, seed: list[int]) -> None:
+def reseed(generator: Any, seed: list[int]) -> None:
     if isinstance(generator, random.Random):
         generator.seed(repr(seed))
         return
@@ -75,7 +75,7 @@ def streams(
             _numpy.set_bit_generator(legacy)  # which also forgets a spare normal
             random.seed(words[6])
             for n, stray in enumerate(strays):
-                _reseed(stray, [words[7], n])
+                reseed(stray, [words[7], n])
         yield rng
 
 

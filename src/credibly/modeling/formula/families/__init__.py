@@ -10,6 +10,7 @@ from credibly.modeling.formula.families.levels import Categorical, Ordinal
 from credibly.modeling.formula.families.links import LINKS, Link
 from credibly.modeling.formula.families.normal import Gaussian, LogNormal, Student
 from credibly.modeling.formula.families.quantile import Quantile
+from credibly.modeling.formula.habits import FAMILY_NAMES
 from credibly.modeling.formula.syntax import Factor
 
 _ALL: tuple[type[Family], ...] = (
@@ -21,6 +22,8 @@ FAMILIES = {family.title: family for family in _ALL}
 
 def look_up(family: str, link: str | None) -> tuple[type[Family], Link]:
     if family not in list(FAMILIES):
+        if ours := FAMILY_NAMES.get(str(family).lower()):
+            raise InputError(f"Unknown family {family!r}. Here it is called {ours!r}.")
         raise unknown("family", family, FAMILIES)
     links = FAMILIES[family].links
     if link is not None and link not in links:

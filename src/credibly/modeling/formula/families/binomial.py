@@ -50,6 +50,8 @@ class Binomial(Family):
         y = read_counts(cls, successes, values)
         needs, fix = "Successes cannot exceed trials", "Write p(successes, trials), in that order."
         require(y <= known["trials"], needs, successes.name, y, values, fix)
+        if not known["trials"].any():
+            raise InputError(f"{response.name} has no trial in any row. {fix}")
         return cls(successes.name, link, y, known)
 
     def log_density(self, o: Operations, y: Any, eta: Any, given: Given) -> Any:

@@ -109,7 +109,7 @@ class Ordinal(Choice):
                     f"highest, as in ordered({spell(response.name)}, {example}), or use numbers or "
                     "an ordered pandas Categorical."
                 )
-            labels = _in_order(labels, [labels.levels[n] for n in np.argsort(numbers)])
+            labels = labels.in_order([labels.levels[n] for n in np.argsort(numbers)])
         return cls._of(response.name, link, labels, " < ".join(labels.levels))
 
     def log_density(self, o: Operations, y: Any, eta: Any, given: Given) -> Any:
@@ -151,10 +151,6 @@ class Ordinal(Choice):
         return maximise(self, {"stretch": Own(None, 1.0)}, eta, doubt, last)
 
 
-def _in_order(labels: Labels, levels: list[str]) -> Labels:
-    return Labels(np.array([levels.index(level) for level in labels.levels])[labels.codes], levels)
-
-
 def _reordered(name: str, labels: Labels, order: list[Factor]) -> Labels:
     if not all(isinstance(factor.tree, ast.Constant) for factor in order):
         raise InputError("Put each level in quotes, as in ordered(y, 'low', 'middle', 'high').")
@@ -164,4 +160,4 @@ def _reordered(name: str, labels: Labels, order: list[Factor]) -> Labels:
             f"ordered() leaves out {listed(map(repr, missing))} of {name!r}. "
             f"{unknown('level', missing[0], levels)}"
         )
-    return _in_order(labels, [level for level in levels if level in labels.levels])
+    return labels.in_order([level for level in levels if level in labels.levels])

@@ -68,7 +68,8 @@ class Process(Structure):
         count, rows = inputs.shape
         if len({*self.call.inputs}) < count:
             raise InputError(f"{self.name} has the same input twice. Give each once.")
-        if not _FEWEST <= self._k <= (most := int(_MOST_SINES ** (1 / count) + 1e-9)):
+        most = int(_MOST_SINES ** (1 / count) + 1e-9)
+        if not _FEWEST <= self._k <= most:
             raise InputError(
                 f"{self.name} has k={self._k} basis functions along each input, and the limits "
                 f"are {_FEWEST} and {most:,}. For finer detail in time, use rw2."

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from credibly.modeling.formula.priors import Priors
 from credibly.modeling.formula.scalars import Scalar, locate
 from credibly.modeling.formula.terms.structure import Parameter, Placed
 from credibly.modeling.latent.blocks import Hyperparameter
+from credibly.modeling.latent.differences import slope_and_curvature
 from credibly.modeling.latent.field import LatentField, Response
 
 _LONGEST_STEP, _LEAST_CURVATURE, _NUDGE = 1.5, 0.5, 0.1
@@ -84,23 +84,19 @@ class RoughTerm:
         """One of Newton's steps on the evidence of normal rows. Returns its length in sds."""
         pull = self.field.gather(score + information * self.field.etas(self.mode))
 
-        def height(nudge: Array) -> Any:
-            given = self.field.given(self.given.point + _NUDGE * nudge)
+        def height(point: Array) -> Any:
+            given = self.field.given(point)
             normal = given.normal(information)
             return given.log_constant(normal) + pull @ normal.solve(pull) / 2
 
-        units = np.eye(len(self._starts))
+        point, nudges = self.given.point, np.full(len(self._starts), _NUDGE)
         try:
-            level = height(0 * units[0])
-            up, down = (np.array([height(sign * unit) for unit in units]) for sign in (1, -1))
-            curvature = np.diag(2 * level - up - down)
-            for a, b in combinations(range(len(units)), 2):
-                curvature[b, a] = up[a] + up[b] - level - height(units[a] + units[b])
-            sizes, axes = np.linalg.eigh(curvature / _NUDGE**2)
+            slope, curvature = slope_and_curvature(height, point, height(point), nudges)
+            sizes, axes = np.linalg.eigh(curvature)
         except np.linalg.LinAlgError:
             return 0.0
         covariance = axes / np.maximum(np.abs(sizes), _LEAST_CURVATURE) @ axes.T
-        step = covariance @ (up - down) / (2 * _NUDGE)
+        step = covariance @ slope
         if not np.isfinite(step).all():
             return 0.0
         if step @ self._last_step < 0:

@@ -74,7 +74,17 @@ class Temporal(Structure):
     def _wrapped(self, times: Array) -> Array:
         if not self.period:
             return times
-        return times - self.period * np.floor((times - self._start + self.tolerance) / self.period)
+        with np.errstate(all="ignore"):
+            cycles = np.floor((times - self._start + self.tolerance) / self.period)
+            wrapped = times - self.period * cycles
+            is_in_one_cycle = np.ptp(np.append(wrapped, self._start)) < self.period
+        if not is_in_one_cycle:
+            raise InputError(
+                f"{self.name} has times as large as {np.abs(times).max():g}, beside which float64 "
+                f"cannot hold a period of {self.period:g}. Give the period in the units of the "
+                "times, and count the times from a nearer start."
+            )
+        return wrapped
 
     def place(self, cells: Cells) -> Placed:
         times, known = self._wrapped(read_input(self.call, cells)), self.times

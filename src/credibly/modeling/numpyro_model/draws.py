@@ -15,10 +15,18 @@ from credibly.compiler.simplify import trace
 from credibly.errors import InputError, unknown
 from credibly.modeling.arguments import checksum
 from credibly.modeling.mapping import over_draws
+from credibly.modeling.numpyro_model.calls import as_fitted
+from credibly.modeling.numpyro_model.sites import Site, scan_index
 from credibly.modeling.precision import upcast
-from credibly.modeling.protocols import Draws, Evaluation, Layout, Observations, one_number_per_row
+from credibly.modeling.protocols import (
+    Draws,
+    Evaluation,
+    Layout,
+    Observations,
+    one_number_per_row,
+    row_namer,
+)
 from credibly.modeling.raw_effects import without_raw_effects
-from credibly.modeling.sites import Site, scan_index
 from credibly.modeling.tracing import tracing
 
 Array = NDArray[np.float64]
@@ -138,15 +146,12 @@ class AtDraws:
 
         columns, log_likelihood = over_draws(look, np.outer([0.1, -0.2], np.ones(self.layout.size)))
         kept = np.flatnonzero((log_likelihood != 0).any(axis=0))
-        starts = np.cumsum([0, *(column.shape[1] for column in columns)])
-
-        def name_row(row: int) -> str:
-            site = np.searchsorted(starts, kept[row], side="right") - 1
-            return f"row {kept[row] - starts[site]} of {self._observed[site]} (counting from 0)"
-
+        named = row_namer({k: x.shape[1:] for k, x in zip(self._observed, columns, strict=True)})
         values = np.concatenate([column[0] for column in columns])[kept]
         name = " and ".join(self._observed)
-        return kept, Observations(name, values, name_row=name_row, has_factors=self._has_factors)
+        return kept, Observations(
+            name, values, name_row=lambda row: named(kept[row]), has_factors=self._has_factors
+        )
 
     def observations(self) -> Observations:
         return self._rows[1]
@@ -182,10 +187,10 @@ class AtDraws:
 
     def _new_call(self, new_data: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments of the fit, with `new_data` in their place and without the observations."""
-        if not isinstance(new_data, Mapping):
+        if not (isinstance(new_data, Mapping) or hasattr(new_data, "columns")):
             raise InputError('new_data must be a dict of the model\'s arguments, such as {"x": x}.')
         bound, keywords = self.arguments()
-        signature = bound.signature
+        signature, fitted = bound.signature, bound.arguments | keywords
         extra = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
         for arguments in (bound.arguments, keywords):
             for name, value in arguments.items():
@@ -195,9 +200,9 @@ class AtDraws:
                     arguments[name] = None
         for name, value in new_data.items():
             if name in signature.parameters:
-                bound.arguments[name] = value
+                bound.arguments[name] = as_fitted(name, value, fitted.get(name))
             elif extra:
-                keywords[name] = value
+                keywords[name] = as_fitted(name, value, fitted.get(name))
             else:
                 raise unknown("argument in new_data", name, signature.parameters)
         bound.apply_defaults()
@@ -211,8 +216,9 @@ class AtDraws:
             first, *keys = jax.random.split(_key(bits), 1 + len(self._observed))
             sites, found = self._sites(params, first, call), {}
             for name, key in zip(self._observed, keys, strict=True):
-                if name in sites:
-                    site = sites[name]
+                # Without its `obs_mask`, a site is not split, and keeps the name it was given.
+                site = sites.get(name) or sites.get(name.removesuffix("_observed"))
+                if site and site["type"] == "sample" and site["name"] not in params:
                     if call and site["is_observed"] and site["fn"].shape():
                         site = site | {"value": jnp.zeros(site["fn"].shape())}  # not the old rows'
                     if mean:

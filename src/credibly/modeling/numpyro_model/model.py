@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from copy import copy
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -13,25 +14,34 @@ from numpyro import handlers
 from numpyro.distributions import Unit
 
 from credibly.errors import InputError, listed
-from credibly.modeling.arguments import blaming_containers
 from credibly.modeling.centring import as_written, location_and_log_scale
-from credibly.modeling.handler import Address, Supply, address_of
 from credibly.modeling.lattice import Lattice, lattice_of
-from credibly.modeling.numpyro_draws import AtDraws, is_among, is_observation
+from credibly.modeling.numpyro_model.calls import blaming_containers, blaming_the_call
+from credibly.modeling.numpyro_model.draws import AtDraws, is_among, is_observation
+from credibly.modeling.numpyro_model.handler import Address, Supply, ValueOf, address_of
+from credibly.modeling.numpyro_model.imputation import spare_prior, sum_over
+from credibly.modeling.numpyro_model.sites import (
+    Site,
+    check_latent,
+    check_observation,
+    plate_names,
+    scan_index,
+)
 from credibly.modeling.precision import upcast, warn_of_lost_precision
 from credibly.modeling.protocols import Axes, Evaluation, Layout, Placement, Term, total
-from credibly.modeling.sites import Site, check_latent, check_observation, plate_names, scan_index
 from credibly.modeling.supports import constrain, free_shape, release
 from credibly.modeling.tempering import power_in_words, raised
 from credibly.modeling.tracing import UNTRACEABLE, tracing
 
-# A Jacobian leaves `scan` and `cond` as a deterministic site which, unlike a factor, is not
-# touched by an enclosing plate, scale or mask.
-_JACOBIAN = "_credibly_log_jacobian/"
-
 
 class _Jacobian(Term):
     """A term that the change to free coordinates brings."""
+
+
+# A term of ours leaves `scan` and `cond` as a deterministic site which, unlike a factor, is not
+# touched by an enclosing plate, scale or mask.
+_JACOBIAN, _SPARE_PRIOR = "_credibly_log_jacobian/", "_credibly_spare_prior/"
+_KINDS: dict[str, type[Term]] = {_JACOBIAN: _Jacobian, _SPARE_PRIOR: Term}
 
 
 def _free_shape(site: Site) -> tuple[int, ...]:
@@ -58,7 +68,7 @@ class NumPyroModel(AtDraws):
         self._named = {f"Argument {n + 1}": arg for n, arg in enumerate(args)} | kwargs
         warn_of_lost_precision(self._named)
         self._eager = False
-        with tracing(), blaming_containers(self._named):
+        with blaming_the_call(fn, args, kwargs), tracing(), blaming_containers(self._named):
             self._inspect()
 
     def _inspect(self) -> None:
@@ -71,7 +81,7 @@ class NumPyroModel(AtDraws):
         self._eager = True
         jax.eval_shape(lambda zero: self._find_shapes(zero), 0.0)
 
-    def _run(self, value_of: Callable[[Address, Site], Any]) -> dict[str, Site]:
+    def _run(self, value_of: ValueOf) -> dict[str, Site]:
         program = handlers.trace(Supply(self._fn, value_of))
         with jax.ensure_compile_time_eval() if self._eager else nullcontext():
             return program.get_trace(*upcast(self._args), **upcast(self._kwargs))
@@ -80,7 +90,7 @@ class NumPyroModel(AtDraws):
         free: dict[Address, tuple[int, ...]] = {}
         scanned, lattices = set(), dict[Address, Lattice]()
 
-        def placeholder(address: Address, site: Site) -> Any:
+        def placeholder(address: Address, site: Site, spare: Any) -> Any:
             check_latent(site)
             free[address] = _free_shape(site)
             if scan_index(site) is not None:
@@ -165,7 +175,7 @@ class NumPyroModel(AtDraws):
         """`moved` changes the free coordinates of each site that is in no `scan` or `cond`."""
         terms: list[Term] = []
 
-        def natural(address: Address, site: Site) -> Any:
+        def natural(address: Address, site: Site, spare: Any) -> Any:
             if address not in self._names:
                 raise _changed(site["name"])
             name, index = self._names[address], scan_index(site)
@@ -176,11 +186,16 @@ class NumPyroModel(AtDraws):
                 raise _changed(name)
             free = free if address.flow else moved(name, site, free)
             # The support is read afresh, because it may depend on other parameters.
-            value, log_jacobian = constrain(name, site["fn"].support, free)
-            if address.flow:
-                numpyro.deterministic(_JACOBIAN + name, log_jacobian)
-            else:
-                terms.append(_Jacobian(name, log_jacobian))
+            summed = jnp.sum if spare is None else partial(sum_over, ~spare)
+            value, log_jacobian = constrain(name, site["fn"].support, free, summed)
+            own = {_JACOBIAN: log_jacobian}
+            if spare is not None:
+                own[_SPARE_PRIOR] = sum_over(spare, spare_prior(site, free))
+            for mark, term in own.items():
+                if address.flow:
+                    numpyro.deterministic(mark + name, term)
+                else:
+                    terms.append(_KINDS[mark](name, term))
             return value
 
         sites = self._run(natural)
@@ -188,11 +203,11 @@ class NumPyroModel(AtDraws):
             if name not in sites or jnp.ndim(sites[name]["value"]) != len(self.axes.dims[name]):
                 raise _changed(name)
         for name, site in sites.items():
-            if _JACOBIAN in name:
-                parameter = name.partition(_JACOBIAN)[2]
+            if mark := next((mark for mark in _KINDS if mark in name), None):
+                parameter = name.partition(mark)[2]
                 if site["value"].ndim and len(site["value"]) != len(parts[parameter]):
                     raise _changed(parameter)
-                terms.append(_Jacobian(parameter, site["value"]))
+                terms.append(_KINDS[mark](parameter, site["value"]))
             elif site["type"] == "sample":
                 with blaming_containers(self._named):
                     # NumPyro checks a NumPy value in NumPy, which fails if the support is traced.
@@ -209,6 +224,12 @@ class NumPyroModel(AtDraws):
 def from_numpyro(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> NumPyroModel:
     """A model from a NumPyro function and the arguments to call it with.
 
-    The arguments are read again at each fit. Discrete latent sites are fitted by `"gibbs"`.
+    Its parameters are the latent `sample` sites. Discrete ones are fitted by `"gibbs"`, also if
+    they are marked for enumeration. A `param` site keeps its first value.
+
+    Args:
+        fn: The model, unchanged.
+        *args: As for `MCMC.run`, without the key. They are read again at each fit.
+        **kwargs: Likewise.
     """
     return NumPyroModel(fn, args, kwargs)

@@ -8,7 +8,8 @@ import jax
 from numpyro.primitives import Messenger
 
 from credibly.errors import InputError
-from credibly.modeling.sites import Site, as_array, check_plate, is_latent
+from credibly.modeling.numpyro_model.imputation import spare_entries
+from credibly.modeling.numpyro_model.sites import Site, as_array, check_plate, is_latent
 
 
 class Address(NamedTuple):
@@ -19,6 +20,10 @@ class Address(NamedTuple):
     name: str
 
 
+ValueOf = Callable[[Address, Site, Any], Any]
+"""The value of a latent site. The last argument is its `spare_entries`."""
+
+
 def address_of(site: Site) -> Address | None:
     """The address of a site in a finished trace, if it was latent."""
     return site.get("infer", {}).get("_credibly_address")
@@ -27,10 +32,11 @@ def address_of(site: Site) -> Address | None:
 class Supply(Messenger):  # type: ignore[misc]
     """Asks `value_of` for each latent site, and refuses whatever would draw a random number."""
 
-    def __init__(self, fn: Callable[..., Any], value_of: Callable[[Address, Site], Any]) -> None:
+    def __init__(self, fn: Callable[..., Any], value_of: ValueOf) -> None:
         super().__init__(fn)
         self._value_of = value_of
         self._flows = 0
+        self._previous: Site | None = None
         self._initialising = False
 
     def process_message(self, site: Site) -> None:
@@ -44,7 +50,7 @@ class Supply(Messenger):  # type: ignore[misc]
             case "sample" if is_latent(site):
                 site["value"] = self._latent(0, site)
             case "sample" | "deterministic":
-                site["value"] = as_array(site)
+                site["value"], self._previous = as_array(site), site
             case "plate":
                 check_plate(site)
             case "param":
@@ -53,11 +59,12 @@ class Supply(Messenger):  # type: ignore[misc]
                 site["value"] = self._key()
 
     def _latent(self, flow: int, site: Site) -> Any:
+        previous, self._previous = self._previous, site
         if not is_latent(site):
             return None
         address = Address(flow, site["name"])
         site["infer"] = site["infer"] | {"_credibly_address": address}
-        return self._value_of(address, site)
+        return self._value_of(address, site, spare_entries(previous, site))
 
     def _key(self) -> jax.Array:
         """One fixed key for a `param` without a value, which is how a network finds its shapes."""
