@@ -44,12 +44,14 @@ def test_each_failure_is_counted_and_costs_only_its_own_row(simulated, executor)
 
 def test_a_broken_simulator_is_soon_given_up_with_its_traceback(simulated):
     def misspelt(p, rng):
+        if p["x"] == 0:
+            time.sleep(0.3)  # in which the other workers must not run on
         return p["y"]
 
     seen = [0]
     with pytest.raises(InputError, match=r"(?s)had x=0\.0.*in misspelt.*KeyError: 'y'") as caught:
         simulated(misspelt, (100_000,), progress=lambda _, done, total: seen.append(done))
-    assert seen[-1] < 2000
+    assert seen[-1] == 500
     assert 'return p["y"]' in str(caught.value)
     assert "job.py" not in str(caught.value)
     with pytest.raises(InputError, match="All 8 simulations so far failed: 8 returned NaN"):

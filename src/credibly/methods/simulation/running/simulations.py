@@ -10,10 +10,19 @@ from credibly.methods.numerics import Floats
 from credibly.methods.simulation.running.batch import Batch, Fate, Outcome
 from credibly.methods.simulation.running.journal import Journal, are_close
 from credibly.methods.simulation.running.placement import runner_for
-from credibly.methods.simulation.running.tally import Tally
+from credibly.methods.simulation.running.tally import PATIENCE, Tally
 from credibly.modeling.protocols import Simulating
 
 _REPEATED = 3
+
+
+def _trial_and_rest(batches: list[Batch]) -> list[list[Batch]]:
+    """A simulator is judged by the same first rows on any cores, so the rest wait for those."""
+    cuts = [(batch, max(PATIENCE - batch.start, 0)) for batch in batches]
+    return [
+        [batch.part(0, cut) for batch, cut in cuts if cut],
+        [batch.part(cut) for batch, cut in cuts if cut < batch.size],
+    ]
 
 
 class Simulations:
@@ -86,11 +95,12 @@ class Simulations:
         ends = [0, *(outcome.start + len(outcome.fates) - batch.start for outcome in replayed)]
         starts = [*(outcome.start - batch.start for outcome in replayed), batch.size]
         gaps = [batch.part(*gap) for gap in zip(ends, starts, strict=True) if gap[0] < gap[1]]
-        for outcome in self._simulated(gaps):
-            if self._journal:
-                self._journal.add(outcome, batch)
-            yield outcome
-            self._tally.check()
+        for stage in [gaps] if self._tally.has_success else _trial_and_rest(gaps):
+            for outcome in self._simulated(stage):
+                if self._journal:
+                    self._journal.add(outcome, batch)
+                yield outcome
+                self._tally.check()
 
     def _simulated(self, batches: list[Batch]) -> Iterator[Outcome]:
         for outcome in self._runner.run(batches) if batches else ():

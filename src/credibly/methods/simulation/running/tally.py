@@ -14,7 +14,7 @@ _WORDS = {
     Fate.TIMED_OUT: "passed the timeout",
     Fate.CRASHED: "ended its process",
 }
-_PATIENCE = 500  # a simulator that works on 2% of the prior passes but once in 24,000 runs
+PATIENCE = 500  # a simulator that works on 2% of the prior passes but once in 24,000 runs
 _COST_OF_WAITING = 20  # a timeout or a crash takes long, so it counts as this many failures
 
 
@@ -61,7 +61,7 @@ class Tally:
         """Raise if all have failed: of enough to judge by, or of however many if `is_final`."""
         waits = self._counts[Fate.TIMED_OUT] + self._counts[Fate.CRASHED]
         spent = self._counts.sum() + (_COST_OF_WAITING - 1) * waits
-        if self.has_success or spent < (1 if is_final else _PATIENCE):
+        if self.has_success or spent < (1 if is_final else PATIENCE):
             return
         if not is_final and min(self._firsts.values())[0]:
             return  # until the very first is in, so that the error is the same on any cores
